@@ -1,0 +1,1 @@
+//! Tailrace: a Kafka broker. docs/architecture.md maps the modules.
