@@ -1,0 +1,52 @@
+//! Kafka's record batch format, version 2: reading it, checking what clients send, and writing it.
+//!
+//! A batch travels as a [`BatchHeader`] and a body. The broker changes only the header, so the body
+//! is never copied on its way to the log. Nothing here reads a clock or does I/O.
+
+mod builder;
+mod codec;
+mod decoder;
+mod error;
+mod header;
+mod record;
+mod validator;
+mod varint;
+
+pub use builder::BatchBuilder;
+pub use codec::{Compression, INFLATED_BYTES_MAX, UnknownCompression};
+pub use decoder::Decoder;
+pub use error::{BatchError, RECORD_ERRORS_MAX};
+pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches, sequence_after};
+pub use record::{Headers, Record};
+pub use validator::{Rules, Validator};
+
+use bytes::Bytes;
+
+/// A batch that may be appended to a log. Only [`Validator`] and [`BatchBuilder`] make one.
+#[derive(Clone, Debug)]
+pub struct ValidBatch {
+    header: BatchHeader,
+    body: Bytes,
+}
+
+impl ValidBatch {
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The bytes after the header, compressed if the header says so.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub fn into_parts(self) -> (BatchHeader, Bytes) {
+        (self.header, self.body)
+    }
+
+    /// A copy of the whole batch in one piece, as the wire carries it.
+    pub fn to_bytes(&self) -> Bytes {
+        [self.header.as_bytes().as_slice(), &self.body]
+            .concat()
+            .into()
+    }
+}

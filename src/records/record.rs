@@ -1,0 +1,165 @@
+//! One record inside a batch's uncompressed body, and the only code that parses or writes one.
+
+use super::{BatchError, BatchHeader, varint};
+
+/// A record whose bytes are borrowed from its batch or from a decoder's scratch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub offset: i64,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// A record's headers as (key, value), in order. Keys may repeat, and Kafka does not check that
+/// they are UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Headers<'a>(&'a [u8]);
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let key = read_bytes(&mut self.0)??;
+        Some((key, read_bytes(&mut self.0)?))
+    }
+}
+
+/// Walks an uncompressed body, which must hold exactly the records that its header counts.
+/// Each record gets its own timestamp, whatever the batch's timestamp type.
+pub(super) struct Records<'a> {
+    rest: &'a [u8],
+    index: i32,
+    count: i32,
+    base_offset: i64,
+    base_timestamp: i64,
+}
+
+impl<'a> Records<'a> {
+    #[inline]
+    pub fn new(header: &BatchHeader, body: &'a [u8]) -> Self {
+        Self {
+            rest: body,
+            index: 0,
+            count: header.record_count(),
+            base_offset: header.base_offset(),
+            base_timestamp: header.base_timestamp(),
+        }
+    }
+
+    #[inline(always)]
+    fn read(&mut self) -> Option<Record<'a>> {
+        let (_attributes, mut fields) = read_bytes(&mut self.rest)??.split_first()?;
+        let timestamp = self
+            .base_timestamp
+            .wrapping_add(varint::read_long(&mut fields)?);
+        let offset = self
+            .base_offset
+            .wrapping_add(varint::read_int(&mut fields)?.into());
+        let key = read_bytes(&mut fields)?;
+        let value = read_bytes(&mut fields)?;
+        let header_count = u32::try_from(varint::read_int(&mut fields)?).ok()?;
+        let mut unread = Headers(fields);
+        for _ in 0..header_count {
+            unread.next()?;
+        }
+        let headers = Headers(fields);
+        unread.0.is_empty().then_some(Record {
+            offset,
+            timestamp,
+            key,
+            value,
+            headers,
+        })
+    }
+
+    /// Ends the walk, so that an error is the last item.
+    #[inline(always)]
+    fn fail(&mut self, error: BatchError) -> Option<Result<Record<'a>, BatchError>> {
+        self.rest = &[];
+        self.count = 0;
+        Some(Err(error))
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Record<'a>, BatchError>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.index >= self.count {
+            return if self.rest.is_empty() {
+                None
+            } else {
+                self.fail(BatchError::TrailingBytes)
+            };
+        }
+        let Some(record) = self.read() else {
+            return self.fail(BatchError::MalformedRecord { index: self.index });
+        };
+        self.index += 1;
+        Some(Ok(record))
+    }
+}
+
+/// Takes a length and that many bytes off `input`. `None` is malformed, and `Some(None)` is null.
+#[inline(always)]
+fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(varint::read_int(input)?) {
+        Ok(length) => input.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
+/// Appends one record to an uncompressed body.
+#[inline]
+pub(super) fn write(
+    out: &mut Vec<u8>,
+    timestamp_delta: i64,
+    offset_delta: i32,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: &[(&str, Option<&[u8]>)],
+) {
+    let header_bytes: usize = headers
+        .iter()
+        .map(|&(key, value)| bytes_size(Some(key.as_bytes())) + bytes_size(value))
+        .sum();
+    let size = 1
+        + varint::size(timestamp_delta)
+        + varint::size(offset_delta.into())
+        + bytes_size(key)
+        + bytes_size(value)
+        + varint::size(headers.len() as i64)
+        + header_bytes;
+    out.reserve(varint::size(size as i64) + size);
+    varint::write(out, size as i64);
+    out.push(0); // Records have no attributes yet.
+    varint::write(out, timestamp_delta);
+    varint::write(out, offset_delta.into());
+    write_bytes(out, key);
+    write_bytes(out, value);
+    varint::write(out, headers.len() as i64);
+    for &(key, value) in headers {
+        write_bytes(out, Some(key.as_bytes()));
+        write_bytes(out, value);
+    }
+}
+
+#[inline]
+fn bytes_size(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(1, |bytes| varint::size(bytes.len() as i64) + bytes.len())
+}
+
+#[inline]
+fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    match bytes {
+        Some(bytes) => {
+            varint::write(out, bytes.len() as i64);
+            out.extend_from_slice(bytes);
+        }
+        None => varint::write(out, -1),
+    }
+}

@@ -1,0 +1,5 @@
+//! The rules of one partition's replica, as plain state machines: no clock, disk or network.
+
+mod producers;
+
+pub use producers::{PRODUCERS_MAX, Producers, SequenceError, SnapshotError, Verdict};
