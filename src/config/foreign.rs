@@ -1,0 +1,104 @@
+//! Kafka's broker keys that have no row in the table: those that mean nothing here, and those
+//! that ask for something this broker does not do. A trailing `*` stands for any ending.
+
+use super::value::SettingError;
+
+/// A key, the one value that describes how this broker behaves (if there is one), and why others
+/// are refused. The first match decides, and these come before `IGNORED`.
+#[rustfmt::skip]
+pub(super) const REFUSED: &[(&str, &str, &str)] = &[
+    ("security.inter.broker.protocol", "PLAINTEXT", NO_TLS),
+    ("ssl.client.auth", "none", NO_TLS),
+    ("ssl.*", "", NO_TLS),
+    ("sasl.*", "", NO_TLS),
+    ("listener.name.*", "", "listeners have no settings of their own"),
+    ("security.providers", "", NO_PLUGINS),
+    ("connections.max.reauth.ms", "0", NO_TLS),
+    ("delegation.token.secret.key", "", NO_TLS),
+    ("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", NO_PLUGINS),
+    ("authorizer.class.name", "", NO_ACLS),
+    ("super.users", "", NO_ACLS),
+    ("allow.everyone.if.no.acl.found", "true", NO_ACLS),
+    ("create.topic.policy.class.name", "", NO_PLUGINS),
+    ("alter.config.policy.class.name", "", NO_PLUGINS),
+    ("config.providers*", "", NO_PLUGINS),
+    ("client.quota.callback.class", "", NO_QUOTAS),
+    ("quota.producer.default", "", NO_QUOTAS),
+    ("quota.consumer.default", "", NO_QUOTAS),
+    ("max.connection.creation.rate", "2147483647", NO_QUOTAS),
+    ("max.connections.per.ip", "2147483647", NO_QUOTAS),
+    ("max.connections.per.ip.overrides", "", NO_QUOTAS),
+    ("queued.max.request.bytes", "-1", "shard.memory.bytes bounds the requests being read"),
+    ("zookeeper.connect", "", "this version runs as a single node, with its own metadata store"),
+    ("metadata.log.dir", "", "the metadata store lives in the first of log.dirs"),
+    ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
+    ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
+    ("transaction.two.phase.commit.enable", "false", "transactions are not supported"),
+    ("offsets.retention.minutes", "", "committed offsets do not expire"),
+    ("offsets.topic.compression.codec", "0", "committed offsets are stored uncompressed"),
+    ("unstable.*", "false", "unstable APIs and features are not served"),
+];
+
+const NO_TLS: &str = "TLS and SASL are not supported, so connections would not be protected";
+const NO_ACLS: &str = "there is no authorizer, so every client may do everything";
+const NO_PLUGINS: &str = "Java plugins cannot be loaded";
+const NO_QUOTAS: &str = "quotas are not supported";
+
+#[rustfmt::skip]
+pub(super) const IGNORED: &[&str] = &[
+    // Threads, queues and timers of Kafka's implementation.
+    "background.threads", "num.io.threads", "num.network.threads", "num.recovery.threads.per.data.dir",
+    "queued.max.requests", "socket.listen.backlog.size", "server.max.startup.time.ms",
+    "delete.records.purgatory.purge.interval.requests", "fetch.purgatory.purge.interval.requests",
+    "producer.purgatory.purge.interval.requests", "producer.id.expiration.check.interval.ms",
+    "max.incremental.fetch.session.cache.slots", "max.request.partition.size.limit",
+    "log.dir.failure.timeout.ms", "log.flush.start.offset.checkpoint.interval.ms", "log.initial.task.delay.ms",
+    "group.coordinator.*", "offsets.commit.timeout.ms", "offsets.load.buffer.size", "offsets.retention.check.interval.ms",
+    // KRaft, and what ZooKeeper-era files still carry.
+    "process.roles", "controller.*", "metadata.*", "internal.metadata.*", "early.start.listeners",
+    "broker.heartbeat.interval.ms", "broker.session.timeout.ms", "initial.broker.registration.timeout.ms",
+    "zookeeper.*", "broker.id.generation.enable", "reserved.broker.max.id",
+    "inter.broker.protocol.version", "log.message.format.version",
+    // Between brokers.
+    "inter.broker.listener.name", "replica.*", "num.replica.fetchers", "num.replica.alter.log.dirs.threads",
+    "auto.leader.rebalance.enable", "leader.imbalance.*", "unclean.leader.election.interval.ms",
+    "controlled.shutdown.*", "request.timeout.ms", "socket.connection.setup.*",
+    // Tuning for features that clients are not offered, or that another key would have to turn on.
+    "transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*",
+    "group.consumer.*", "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*",
+    "log.cleaner.*", "remote.*", "follower.fetch.last.tiered.offset.enable",
+    "quota.window.*", "replication.quota.window.*", "alter.log.dirs.replication.quota.window.*",
+    "delegation.token.*", "connection.failed.authentication.delay.ms",
+    // JMX and metrics reporters.
+    "metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes",
+];
+
+fn matches(pattern: &str, key: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => key.starts_with(prefix),
+        None => pattern == key,
+    }
+}
+
+/// `None` if Kafka has no such key, and `Some(Ok)` if it can be ignored.
+pub(super) fn check(key: &str, value: &str) -> Option<Result<(), SettingError>> {
+    let Some((_, allowed, reason)) = REFUSED.iter().find(|row| matches(row.0, key)) else {
+        return IGNORED
+            .iter()
+            .any(|row| matches(row, key))
+            .then_some(Ok(()));
+    };
+    Some(if value.is_empty() || value.eq_ignore_ascii_case(allowed) {
+        Ok(())
+    } else {
+        Err(SettingError::unsupported(key, reason, allowed))
+    })
+}
+
+pub(super) fn whole_keys() -> impl Iterator<Item = &'static str> {
+    let patterns = REFUSED
+        .iter()
+        .map(|row| row.0)
+        .chain(IGNORED.iter().copied());
+    patterns.filter(|pattern| !pattern.ends_with('*'))
+}

@@ -1,0 +1,140 @@
+//! Picks the one client listener out of `listeners` and `advertised.listeners`.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::ConfigError;
+use super::sources::Sources;
+use super::value::list;
+
+const HOST_BYTES_MAX: usize = 255;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// A name or an address, without brackets.
+    pub host: String,
+    /// In a listener, zero lets the kernel choose.
+    pub port: u16,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+impl Endpoint {
+    fn is_wildcard(&self) -> bool {
+        self.host
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_unspecified())
+    }
+}
+
+/// The endpoint to bind, and the one to tell clients if it is another. As in Kafka, an empty
+/// host binds every interface and advertises the machine's name.
+pub(super) fn read(
+    sources: &Sources,
+    ignored: &mut Vec<String>,
+) -> Result<(Endpoint, Option<Endpoint>), ConfigError> {
+    let Some((name, mut listener)) = client_listener(sources, "listeners", ignored)? else {
+        return Err(sources.invalid("listeners", "there is no listener for clients"));
+    };
+    let (key, mut advertised) = match client_listener(sources, "advertised.listeners", ignored)? {
+        Some((other, _)) if other != name => {
+            let reason = format!("{other} is not one of the listeners");
+            return Err(sources.invalid("advertised.listeners", reason));
+        }
+        Some((_, advertised)) => ("advertised.listeners", advertised),
+        None => ("listeners", listener.clone()),
+    };
+    if advertised.is_wildcard() {
+        let reason = format!(
+            "clients cannot connect to {}; set advertised.listeners to an address that they can reach",
+            advertised.host
+        );
+        return Err(sources.invalid(key, reason));
+    }
+    if advertised.host.is_empty() {
+        let host = nix::unistd::gethostname().map_err(ConfigError::Host)?;
+        advertised.host = host.to_string_lossy().into_owned();
+    }
+    if listener.host.is_empty() {
+        listener.host = "0.0.0.0".into();
+    }
+    let advertised = (advertised != listener).then_some(advertised);
+    Ok((listener, advertised))
+}
+
+fn client_listener(
+    sources: &Sources,
+    key: &str,
+    ignored: &mut Vec<String>,
+) -> Result<Option<(String, Endpoint)>, ConfigError> {
+    let controllers = sources
+        .given("controller.listener.names")
+        .unwrap_or("CONTROLLER");
+    let mut found = None;
+    for item in list(&sources.value(key).to_string()) {
+        let (name, endpoint) = parse(item).ok_or_else(|| {
+            sources.invalid(
+                key,
+                "expected NAME://HOST:PORT, such as PLAINTEXT://127.0.0.1:9092",
+            )
+        })?;
+        if list(controllers).any(|controller| controller.eq_ignore_ascii_case(&name)) {
+            ignored.push(format!("{key} ({name})"));
+            continue;
+        }
+        check_plaintext(sources, &name).map_err(|reason| sources.invalid(key, reason))?;
+        if found.replace((name, endpoint)).is_some() {
+            return Err(sources.invalid(key, "only one listener for clients is supported"));
+        }
+    }
+    Ok(found)
+}
+
+fn check_plaintext(sources: &Sources, name: &str) -> Result<(), String> {
+    let map = sources.value("listener.security.protocol.map").to_string();
+    let mapped = list(&map)
+        .filter_map(|pair| pair.split_once(':'))
+        .filter(|(listener, _)| listener.trim().eq_ignore_ascii_case(name))
+        .last();
+    let protocol = mapped.map_or(name, |(_, protocol)| protocol.trim());
+    match protocol.to_ascii_uppercase().as_str() {
+        "PLAINTEXT" => Ok(()),
+        "SSL" | "SASL_SSL" | "SASL_PLAINTEXT" => Err(format!(
+            "listener {name} uses {protocol}, but TLS and SASL are not supported"
+        )),
+        _ => Err(format!(
+            "listener.security.protocol.map gives no known protocol for listener {name}"
+        )),
+    }
+}
+
+fn parse(item: &str) -> Option<(String, Endpoint)> {
+    let (name, address) = item.split_once("://")?;
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host
+        .strip_prefix('[')
+        .and_then(|host| host.strip_suffix(']'))
+        .unwrap_or(host);
+    let is_name = host
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    if name.is_empty()
+        || host.len() > HOST_BYTES_MAX
+        || !(is_name || host.parse::<Ipv6Addr>().is_ok())
+    {
+        return None;
+    }
+    let endpoint = Endpoint {
+        host: host.to_owned(),
+        port: port.parse().ok()?,
+    };
+    Some((name.to_ascii_uppercase(), endpoint))
+}

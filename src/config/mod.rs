@@ -1,0 +1,194 @@
+//! The broker's settings, under Kafka's names. Everything is checked here, once, at start.
+
+mod foreign;
+mod listeners;
+mod shards;
+mod sources;
+mod table;
+mod topic;
+mod value;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::metadata::BrokerId;
+pub use listeners::Endpoint;
+pub use shards::{SHARDS_MAX, ShardConfig};
+use sources::Sources;
+pub use topic::{LogConfig, SettingSource, TopicSetting, check_overrides};
+pub use value::SettingError;
+use value::{Value, list};
+
+/// Stands for "never": a century can still be added to any clock.
+const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Sent in every Metadata response.
+const RACK_BYTES_MAX: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {reason}", path.display())]
+    File { path: PathBuf, reason: String },
+    #[error("--set takes KEY=VALUE, not {0:?}")]
+    Set(String),
+    #[error("{origin}: {error}")]
+    Setting { origin: String, error: SettingError },
+    #[error("cannot learn this machine's name or CPUs: {0}")]
+    Host(nix::Error),
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    pub listener: Endpoint,
+    /// Set when clients are told something other than `listener`; see `advertised_endpoint`.
+    pub advertised: Option<Endpoint>,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    pub disk_reserve_bytes: u64,
+    pub retention_check_interval: Duration,
+    pub checkpoint_interval: Duration,
+    pub auto_create_topics: bool,
+    pub delete_topic_enable: bool,
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub request_max_bytes: usize,
+    pub fetch_max_bytes: usize,
+    /// `None` leaves the size to the kernel's tuning.
+    pub socket_send_buffer_bytes: Option<usize>,
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub max_connections: usize,
+    pub connection_idle: Duration,
+    pub producer_id_expiration: Duration,
+    pub offsets_topic: OffsetsTopicConfig,
+    pub group: GroupConfig,
+    /// The settings of a topic with no overrides.
+    pub log: LogConfig,
+    /// Never empty.
+    pub shards: Vec<ShardConfig>,
+    /// Keys that were set and have no effect here, for the broker to name once in its log.
+    pub ignored: Vec<String>,
+    inherited: topic::Inherited,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OffsetsTopicConfig {
+    pub num_partitions: i32,
+    pub replication_factor: i16,
+    pub segment_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupConfig {
+    pub initial_rebalance_delay: Duration,
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub max_size: usize,
+    pub offset_metadata_max_bytes: usize,
+}
+
+impl Config {
+    /// Reads `files` and then `sets` (each `KEY=VALUE`). A later value for a key replaces an
+    /// earlier one.
+    pub fn load(files: &[PathBuf], sets: &[String]) -> Result<Config, ConfigError> {
+        Self::build(&Sources::read(files, sets)?, &shards::usable_cpus()?)
+    }
+
+    fn build(sources: &Sources, usable_cpus: &[usize]) -> Result<Config, ConfigError> {
+        let mut ignored = sources.check()?;
+        check_combinations(sources)?;
+        let (listener, advertised) = listeners::read(sources, &mut ignored)?;
+        let inherited = topic::Inherited::read(sources)?;
+        // The table's ranges make each of the casts below exact.
+        let int = |key| sources.value(key).int();
+        let flag = |key| sources.value(key) == Value::Bool(true);
+        let text = |key| sources.value(key).to_string();
+        let size = |key| usize::try_from(int(key)).ok().filter(|&bytes| bytes > 0);
+        let millis = |key| {
+            let duration = u64::try_from(int(key)).map_or(DURATION_MAX, Duration::from_millis);
+            duration.min(DURATION_MAX)
+        };
+        Ok(Config {
+            node_id: BrokerId(int("node.id") as i32),
+            rack: Some(text("broker.rack")).filter(|rack| !rack.is_empty()),
+            listener,
+            advertised,
+            log_dirs: list(&text("log.dirs")).map(PathBuf::from).collect(),
+            disk_reserve_bytes: int("log.disk.reserve.bytes") as u64,
+            retention_check_interval: millis("log.retention.check.interval.ms"),
+            checkpoint_interval: millis("log.flush.offset.checkpoint.interval.ms"),
+            auto_create_topics: flag("auto.create.topics.enable"),
+            delete_topic_enable: flag("delete.topic.enable"),
+            num_partitions: int("num.partitions") as i32,
+            default_replication_factor: int("default.replication.factor") as i16,
+            request_max_bytes: int("socket.request.max.bytes") as usize,
+            fetch_max_bytes: int("fetch.max.bytes") as usize,
+            socket_send_buffer_bytes: size("socket.send.buffer.bytes"),
+            socket_receive_buffer_bytes: size("socket.receive.buffer.bytes"),
+            max_connections: int("max.connections") as usize,
+            connection_idle: millis("connections.max.idle.ms"),
+            producer_id_expiration: millis("producer.id.expiration.ms"),
+            offsets_topic: OffsetsTopicConfig {
+                num_partitions: int("offsets.topic.num.partitions") as i32,
+                replication_factor: int("offsets.topic.replication.factor") as i16,
+                segment_bytes: int("offsets.topic.segment.bytes") as u64,
+            },
+            group: GroupConfig {
+                initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
+                min_session_timeout: millis("group.min.session.timeout.ms"),
+                max_session_timeout: millis("group.max.session.timeout.ms"),
+                max_size: int("group.max.size") as usize,
+                offset_metadata_max_bytes: int("offset.metadata.max.bytes") as usize,
+            },
+            log: (inherited.log_config(&Default::default())).expect("no overrides, so none is bad"),
+            shards: shards::read(sources, usable_cpus)?,
+            ignored,
+            inherited,
+        })
+    }
+
+    /// Where clients are told to connect, once the listener is bound to `bound_port`.
+    pub fn advertised_endpoint(&self, bound_port: u16) -> Endpoint {
+        let mut endpoint = self.advertised.as_ref().unwrap_or(&self.listener).clone();
+        if endpoint.port == 0 {
+            endpoint.port = bound_port;
+        }
+        endpoint
+    }
+
+    /// Every directory that the node writes to: `log.dirs`, then the shards' own. May repeat.
+    pub fn data_dirs(&self) -> Vec<PathBuf> {
+        let of_shards = self
+            .shards
+            .iter()
+            .filter_map(|shard| shard.log_dir.as_ref());
+        self.log_dirs.iter().chain(of_shards).cloned().collect()
+    }
+}
+
+/// The rules that a row of the table cannot state.
+fn check_combinations(sources: &Sources) -> Result<(), ConfigError> {
+    let broker_id = sources.given_value(sources::row("broker.id"), "broker.id");
+    if let Some(other) = broker_id.filter(|id| *id != sources.value("node.id")) {
+        return Err(sources.invalid(
+            "node.id",
+            format!("it must equal broker.id, which is {other}"),
+        ));
+    }
+    if list(&sources.value("log.dirs").to_string())
+        .next()
+        .is_none()
+    {
+        return Err(sources.invalid("log.dirs", "at least one directory is needed"));
+    }
+    if sources.value("broker.rack").to_string().len() > RACK_BYTES_MAX {
+        return Err(sources.invalid("broker.rack", format!("longer than {RACK_BYTES_MAX} bytes")));
+    }
+    let longest = sources.value("group.max.session.timeout.ms").int();
+    if sources.value("group.min.session.timeout.ms").int() > longest {
+        let reason = format!("it is above group.max.session.timeout.ms, which is {longest}");
+        return Err(sources.invalid("group.min.session.timeout.ms", reason));
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! Merges properties files and `--set` arguments, checks each key, and remembers where it was
+//! set so that an error can point there.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::table::{self, SETTINGS, Setting, Support};
+use super::value::{SettingError, Value};
+use super::{ConfigError, foreign, shards};
+
+/// Kafka's commented sample is 6 KB.
+pub(super) const FILE_BYTES_MAX: u64 = 1 << 20;
+
+struct Entry {
+    text: String,
+    origin: String,
+}
+
+/// The last value given for each key.
+#[derive(Default)]
+pub(super) struct Sources {
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Sources {
+    pub fn read(files: &[PathBuf], sets: &[String]) -> Result<Self, ConfigError> {
+        let mut sources = Self::default();
+        for path in files {
+            sources
+                .read_file(path)
+                .map_err(|reason| ConfigError::File {
+                    path: path.clone(),
+                    reason,
+                })?;
+        }
+        for set in sets {
+            let (key, text) = set
+                .split_once('=')
+                .ok_or_else(|| ConfigError::Set(set.clone()))?;
+            sources.insert(key, text, "--set".into());
+        }
+        Ok(sources)
+    }
+
+    fn read_file(&mut self, path: &Path) -> Result<(), String> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+            .map_err(|error| error.to_string())?;
+        if bytes.len() as u64 > FILE_BYTES_MAX {
+            return Err(format!("it is larger than {FILE_BYTES_MAX} bytes"));
+        }
+        // The parser drops a last line that ends in a backslash with no line after it.
+        if bytes.ends_with(b"\\") {
+            bytes.push(b'\n');
+        }
+        for line in PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8) {
+            let line = line.map_err(|error| error.to_string())?;
+            let number = line.line_number();
+            if let LineContent::KVPair(key, text) = line.content() {
+                if [key, text]
+                    .iter()
+                    .any(|part| part.contains([char::REPLACEMENT_CHARACTER, '\0']))
+                {
+                    return Err(format!(
+                        "line {number} is not UTF-8 text; save the file as UTF-8"
+                    ));
+                }
+                self.insert(key, text, format!("{}:{number}", path.display()));
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, key: &str, text: &str, origin: String) {
+        let text = text.trim().to_owned();
+        self.entries
+            .insert(key.trim().to_owned(), Entry { text, origin });
+    }
+
+    /// Checks every key and value, and returns the keys that have no effect here.
+    pub fn check(&self) -> Result<Vec<String>, ConfigError> {
+        let mut ignored = Vec::new();
+        for (key, entry) in &self.entries {
+            let general =
+                shards::split_key(key).map_or_else(|| key.clone(), |(_, general)| general);
+            let has_effect = match table::by_broker_key(&general) {
+                Some(setting) => {
+                    (setting.parse(key, &entry.text)).map(|_| setting.support != Support::NoEffect)
+                }
+                None => (foreign::check(key, &entry.text).unwrap_or_else(|| Err(unknown(key))))
+                    .map(|()| false),
+            };
+            if !has_effect.map_err(|error| self.blame(key, error))? {
+                ignored.push(key.clone());
+            }
+        }
+        Ok(ignored)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// The text given under exactly this key.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.entries.get(key).map(|entry| entry.text.as_str())
+    }
+
+    /// The value given under exactly this key. Call only after `check`.
+    pub fn given_value(&self, setting: &Setting, key: &str) -> Option<Value> {
+        let text = self.given(key)?;
+        Some(setting.parse(key, text).expect("every value was checked"))
+    }
+
+    /// The key that decides a setting and its value, unless the default does.
+    pub fn winner(&self, setting: &Setting) -> Option<(&'static str, Value)> {
+        (setting.broker.iter()).find_map(|&key| Some((key, self.given_value(setting, key)?)))
+    }
+
+    pub fn value(&self, key: &str) -> Value {
+        let setting = row(key);
+        self.winner(setting)
+            .map_or_else(|| setting.default_value(), |(_, value)| value)
+    }
+
+    /// An error in the value that decides `key`'s setting.
+    pub fn invalid(&self, key: &str, reason: impl Into<String>) -> ConfigError {
+        let winner = table::by_broker_key(key).and_then(|setting| self.winner(setting));
+        let key = winner.map_or(key, |(key, _)| key);
+        let text =
+            (self.given(key).map(str::to_owned)).unwrap_or_else(|| self.value(key).to_string());
+        self.blame(key, SettingError::invalid(key, &text, reason))
+    }
+
+    fn blame(&self, key: &str, error: SettingError) -> ConfigError {
+        let origin = self
+            .entries
+            .get(key)
+            .map_or("default", |entry| &entry.origin);
+        ConfigError::Setting {
+            origin: origin.to_owned(),
+            error,
+        }
+    }
+}
+
+pub(super) fn row(key: &str) -> &'static Setting {
+    table::by_broker_key(key).unwrap_or_else(|| panic!("{key} is not in the table"))
+}
+
+fn unknown(key: &str) -> SettingError {
+    let topic_level = table::by_topic_key(key).and_then(|setting| setting.broker.first().copied());
+    let ours = SETTINGS.iter().flat_map(|setting| setting.broker).copied();
+    SettingError::Unknown {
+        key: key.to_owned(),
+        nearest: topic_level.or_else(|| table::nearest(key, ours.chain(foreign::whole_keys()))),
+    }
+}

@@ -1,0 +1,169 @@
+//! The one table of settings: names, ranges, defaults and precedence. docs/configuration.md
+//! describes each row, and a test keeps the two in step.
+
+use super::value::Kind::{self, Bool, Choice, Int, Ratio, Text};
+use crate::metadata::PARTITIONS_PER_TOPIC_MAX;
+
+pub(super) struct Setting {
+    /// Keys in the broker's configuration. Of those that are set, the first wins.
+    pub broker: &'static [&'static str],
+    /// The key with which a topic overrides the broker's value.
+    pub topic: Option<&'static str>,
+    pub kind: Kind,
+    /// In the unit of the first key.
+    pub default: &'static str,
+    pub support: Support,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Support {
+    Honoured,
+    /// Tunes something that this broker does not have.
+    NoEffect,
+    /// Only the default is honoured, for this reason.
+    DefaultOnly(&'static str),
+}
+
+const fn broker(broker: &'static [&'static str], kind: Kind, default: &'static str) -> Setting {
+    Setting {
+        broker,
+        topic: None,
+        kind,
+        default,
+        support: Support::Honoured,
+    }
+}
+
+const fn topic(
+    topic: &'static str,
+    broker: &'static [&'static str],
+    kind: Kind,
+    default: &'static str,
+    support: Support,
+) -> Setting {
+    Setting {
+        broker,
+        topic: Some(topic),
+        kind,
+        default,
+        support,
+    }
+}
+
+const MIB: i64 = 1 << 20;
+const INT: i64 = i32::MAX as i64;
+const LONG: i64 = i64::MAX;
+const NEVER: &str = "9223372036854775807";
+const PARTITIONS: Kind = Int(1, PARTITIONS_PER_TOPIC_MAX as i64);
+const CODECS: Kind = Choice(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]);
+
+use Support::{DefaultOnly, Honoured, NoEffect};
+
+const NO_REPLICATION: Support = DefaultOnly("a single node holds one replica");
+const NO_TIERS: Support = DefaultOnly("tiered storage is not supported");
+const NO_THROTTLE: Support = DefaultOnly("quotas are not supported");
+
+#[rustfmt::skip]
+pub(super) static SETTINGS: &[Setting] = &[
+    broker(&["node.id", "broker.id"], Int(0, INT), "1"),
+    broker(&["broker.rack"], Text, ""),
+    broker(&["listeners"], Text, "PLAINTEXT://127.0.0.1:9092"),
+    broker(&["advertised.listeners"], Text, ""),
+    broker(&["listener.security.protocol.map"], Text, ""),
+    broker(&["log.dirs", "log.dir"], Text, "./data"),
+    broker(&["log.disk.reserve.bytes"], Int(0, LONG), "134217728"),
+    broker(&["log.retention.check.interval.ms"], Int(1, LONG), "300000"),
+    broker(&["log.flush.offset.checkpoint.interval.ms"], Int(1, INT), "60000"),
+    broker(&["auto.create.topics.enable"], Bool, "true"),
+    broker(&["delete.topic.enable"], Bool, "true"),
+    broker(&["num.partitions"], PARTITIONS, "1"),
+    broker(&["default.replication.factor"], Int(1, i16::MAX as i64), "1"),
+    broker(&["socket.request.max.bytes"], Int(1, INT), "104857600"),
+    broker(&["socket.send.buffer.bytes"], Int(-1, INT), "-1"),
+    broker(&["socket.receive.buffer.bytes"], Int(-1, INT), "-1"),
+    broker(&["fetch.max.bytes"], Int(1024, INT), "57671680"),
+    broker(&["max.connections"], Int(0, INT), "2147483647"),
+    broker(&["connections.max.idle.ms"], Int(-1, LONG), "600000"),
+    broker(&["producer.id.expiration.ms"], Int(1, INT), "86400000"),
+    broker(&["offsets.topic.num.partitions"], PARTITIONS, "50"),
+    broker(&["offsets.topic.segment.bytes"], Int(MIB, INT), "104857600"),
+    Setting { support: NO_REPLICATION, ..broker(&["offsets.topic.replication.factor"], Int(1, i16::MAX as i64), "1") },
+    broker(&["offset.metadata.max.bytes"], Int(0, INT), "4096"),
+    broker(&["group.initial.rebalance.delay.ms"], Int(0, INT), "3000"),
+    broker(&["group.min.session.timeout.ms"], Int(0, INT), "6000"),
+    broker(&["group.max.session.timeout.ms"], Int(0, INT), "1800000"),
+    broker(&["group.max.size"], Int(1, INT), "2147483647"),
+
+    broker(&["shard.cpus"], Text, ""),
+    broker(&["shard.memory.bytes"], Int(MIB, 1 << 40), "268435456"),
+    broker(&["shard.journal.bytes"], Int(4 * MIB, 4096 * MIB), "268435456"),
+    broker(&["shard.ring.depth"], Int(16, 32_768), "1024"),
+    broker(&["shard.busy.poll.us"], Int(0, 1_000_000), "0"),
+    broker(&["shard.log.dir"], Text, ""),
+
+    topic("segment.bytes", &["log.segment.bytes"], Int(MIB, INT), "1073741824", Honoured),
+    topic("segment.ms", &["log.roll.ms", "log.roll.hours"], Int(1, LONG), "604800000", Honoured),
+    topic("retention.ms", &["log.retention.ms", "log.retention.minutes", "log.retention.hours"], Int(-1, LONG), "604800000", Honoured),
+    topic("retention.bytes", &["log.retention.bytes"], Int(i64::MIN, LONG), "-1", Honoured),
+    topic("flush.messages", &["log.flush.interval.messages"], Int(1, LONG), NEVER, Honoured),
+    topic("flush.ms", &["log.flush.interval.ms", "log.flush.scheduler.interval.ms"], Int(0, LONG), NEVER, Honoured),
+    topic("index.interval.bytes", &["log.index.interval.bytes"], Int(0, INT), "4096", Honoured),
+    topic("max.message.bytes", &["message.max.bytes"], Int(0, INT), "1048588", Honoured),
+    topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", Honoured),
+    topic("message.timestamp.before.max.ms", &["log.message.timestamp.before.max.ms"], Int(0, LONG), NEVER, Honoured),
+    topic("message.timestamp.after.max.ms", &["log.message.timestamp.after.max.ms"], Int(0, LONG), "3600000", Honoured),
+
+    topic("cleanup.policy", &["log.cleanup.policy"], Text, "delete", DefaultOnly("compaction is not supported")),
+    topic("compression.type", &["compression.type"], CODECS, "producer", DefaultOnly("batches are stored as the producer compressed them")),
+    topic("message.timestamp.type", &["log.message.timestamp.type"], Choice(&["CreateTime", "LogAppendTime"]), "CreateTime", DefaultOnly("records keep the producer's timestamps")),
+    topic("max.decompressed.message.bytes", &["max.decompressed.message.bytes"], Int(1, INT - 8), "2147483639", DefaultOnly("the bound on decompression is fixed")),
+    topic("segment.index.bytes", &["log.index.size.max.bytes"], Int(4, INT), "10485760", DefaultOnly("the size of an index does not roll a segment")),
+    topic("segment.jitter.ms", &["log.roll.jitter.ms", "log.roll.jitter.hours"], Int(0, LONG), "0", DefaultOnly("segments roll without jitter")),
+    topic("remote.storage.enable", &[], Bool, "false", NO_TIERS),
+    topic("leader.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
+    topic("follower.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
+
+    topic("compression.gzip.level", &["compression.gzip.level"], Int(-1, 9), "-1", NoEffect),
+    topic("compression.lz4.level", &["compression.lz4.level"], Int(1, 17), "9", NoEffect),
+    topic("compression.zstd.level", &["compression.zstd.level"], Int(-131_072, 22), "3", NoEffect),
+    topic("delete.retention.ms", &["log.cleaner.delete.retention.ms"], Int(0, LONG), "86400000", NoEffect),
+    topic("min.compaction.lag.ms", &["log.cleaner.min.compaction.lag.ms"], Int(0, LONG), "0", NoEffect),
+    topic("max.compaction.lag.ms", &["log.cleaner.max.compaction.lag.ms"], Int(1, LONG), NEVER, NoEffect),
+    topic("min.cleanable.dirty.ratio", &["log.cleaner.min.cleanable.ratio"], Ratio, "0.5", NoEffect),
+    topic("file.delete.delay.ms", &["log.segment.delete.delay.ms"], Int(0, LONG), "60000", NoEffect),
+    topic("preallocate", &["log.preallocate"], Bool, "false", NoEffect),
+    topic("unclean.leader.election.enable", &["unclean.leader.election.enable"], Bool, "false", NoEffect),
+    topic("local.retention.ms", &["log.local.retention.ms"], Int(-2, LONG), "-2", NoEffect),
+    topic("local.retention.bytes", &["log.local.retention.bytes"], Int(-2, LONG), "-2", NoEffect),
+    topic("remote.copy.lag.ms", &["log.remote.copy.lag.ms"], Int(-1, LONG), "0", NoEffect),
+    topic("remote.copy.lag.bytes", &["log.remote.copy.lag.bytes"], Int(-1, LONG), "-1", NoEffect),
+    topic("remote.log.copy.disable", &[], Bool, "false", NoEffect),
+    topic("remote.log.delete.on.disable", &[], Bool, "false", NoEffect),
+    topic("errors.deadletterqueue.group.enable", &[], Bool, "false", NoEffect),
+];
+
+pub(super) fn by_broker_key(key: &str) -> Option<&'static Setting> {
+    SETTINGS
+        .iter()
+        .find(|setting| setting.broker.contains(&key))
+}
+
+pub(super) fn by_topic_key(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.topic == Some(key))
+}
+
+/// The known key that `unknown` most resembles, if any resembles it at all.
+pub(super) fn nearest<'a>(unknown: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    // Scoring is quadratic in length, and a client chooses the key of a topic setting.
+    const KEY_BYTES_MAX: usize = 100;
+    const LIKENESS_MIN: f64 = 0.5;
+    if unknown.len() > KEY_BYTES_MAX {
+        return None;
+    }
+    let unknown = unknown.to_ascii_lowercase();
+    known
+        .map(|key| (strsim::normalized_damerau_levenshtein(&unknown, key), key))
+        .filter(|&(likeness, _)| likeness >= LIKENESS_MIN)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, key)| key)
+}

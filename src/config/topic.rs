@@ -1,0 +1,137 @@
+//! A topic's settings: its own overrides, over the broker's values, over the defaults.
+
+use std::collections::BTreeMap;
+
+use super::sources::Sources;
+use super::table::{self, SETTINGS, Setting};
+use super::value::{SettingError, Value};
+use super::{Config, ConfigError};
+
+/// A topic's effective settings. `None` means no limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub flush_messages: Option<u64>,
+    pub flush_ms: Option<u64>,
+    pub index_interval_bytes: u64,
+    pub max_message_bytes: usize,
+    pub min_insync_replicas: usize,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+}
+
+/// One line of a topic's description.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicSetting {
+    pub name: &'static str,
+    pub value: String,
+    pub source: SettingSource,
+}
+
+/// Numbered as on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SettingSource {
+    Topic = 1,
+    Broker = 4,
+    Default = 5,
+}
+
+/// What each topic setting is when the topic does not override it, by topic key.
+#[derive(Clone, Debug)]
+pub(super) struct Inherited(BTreeMap<&'static str, (Value, SettingSource)>);
+
+impl Inherited {
+    pub fn read(sources: &Sources) -> Result<Self, ConfigError> {
+        // Kafka lets a topic have no retention at all, but not a whole broker.
+        if sources.value("log.retention.ms").int() == 0 {
+            let reason = "Value must be -1 (unlimited) or at least 1";
+            return Err(sources.invalid("log.retention.ms", reason));
+        }
+        let inherit = |setting: &Setting| match sources.winner(setting) {
+            Some((_, value)) => (value, SettingSource::Broker),
+            None => (setting.default_value(), SettingSource::Default),
+        };
+        let rows = SETTINGS
+            .iter()
+            .filter_map(|setting| Some((setting.topic?, inherit(setting))));
+        Ok(Self(rows.collect()))
+    }
+
+    pub fn log_config(
+        &self,
+        overrides: &BTreeMap<String, String>,
+    ) -> Result<LogConfig, SettingError> {
+        let overrides = parse(overrides)?;
+        let int = |key: &str| overrides.get(key).unwrap_or(&self.0[key].0).int();
+        let unless_never = |key: &str| (int(key) != i64::MAX).then(|| int(key) as u64);
+        Ok(LogConfig {
+            segment_bytes: int("segment.bytes") as u64,
+            segment_ms: int("segment.ms"),
+            retention_ms: Some(int("retention.ms")).filter(|&ms| ms >= 0),
+            retention_bytes: int("retention.bytes").try_into().ok(),
+            flush_messages: unless_never("flush.messages"),
+            flush_ms: unless_never("flush.ms"),
+            index_interval_bytes: int("index.interval.bytes") as u64,
+            max_message_bytes: int("max.message.bytes") as usize,
+            min_insync_replicas: int("min.insync.replicas") as usize,
+            timestamp_before_max_ms: int("message.timestamp.before.max.ms"),
+            timestamp_after_max_ms: int("message.timestamp.after.max.ms"),
+        })
+    }
+}
+
+impl Config {
+    pub fn log_config(
+        &self,
+        overrides: &BTreeMap<String, String>,
+    ) -> Result<LogConfig, SettingError> {
+        self.inherited.log_config(overrides)
+    }
+
+    /// Every topic setting with its effective value, in order of name.
+    pub fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<TopicSetting> {
+        let describe = |(&name, (value, source)): (&&'static str, &(Value, SettingSource))| {
+            let (value, source) = match overrides.get(name) {
+                Some(value) => (value.clone(), SettingSource::Topic),
+                None => (value.to_string(), *source),
+            };
+            TopicSetting {
+                name,
+                value,
+                source,
+            }
+        };
+        self.inherited.0.iter().map(describe).collect()
+    }
+}
+
+/// Checks a topic's overrides and returns them in canonical form, which is always short.
+pub fn check_overrides(
+    overrides: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, SettingError> {
+    let values = parse(overrides)?.into_iter();
+    Ok(values
+        .map(|(key, value)| (key.to_owned(), value.to_string()))
+        .collect())
+}
+
+fn parse(overrides: &BTreeMap<String, String>) -> Result<BTreeMap<&str, Value>, SettingError> {
+    let mut values = BTreeMap::new();
+    for (key, text) in overrides {
+        let setting = table::by_topic_key(key).ok_or_else(|| unknown(key))?;
+        values.insert(key.as_str(), setting.parse(key, text)?);
+    }
+    Ok(values)
+}
+
+fn unknown(key: &str) -> SettingError {
+    let broker_level = table::by_broker_key(key).and_then(|setting| setting.topic);
+    let keys = SETTINGS.iter().filter_map(|setting| setting.topic);
+    SettingError::UnknownForTopic {
+        key: key.to_owned(),
+        nearest: broker_level.or_else(|| table::nearest(key, keys)),
+    }
+}

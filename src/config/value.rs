@@ -1,0 +1,154 @@
+//! Turns one setting's text into a checked value.
+
+use std::fmt;
+
+use super::table::{Setting, Support};
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// Between these bounds, inclusive.
+    Int(i64, i64),
+    Bool,
+    /// From 0 to 1.
+    Ratio,
+    Choice(&'static [&'static str]),
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Value {
+    Int(i64),
+    Bool(bool),
+    Text(String),
+}
+
+impl Value {
+    pub fn int(&self) -> i64 {
+        match self {
+            Value::Int(number) => *number,
+            other => panic!("the table does not make {other} a number"),
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Value::Int(number) => number.fmt(f),
+            Value::Bool(flag) => flag.fmt(f),
+            Value::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+/// What is wrong with one key or its value. Range errors are worded as Kafka words them.
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
+pub enum SettingError {
+    #[error("Unknown setting {key:?}{}", hint(*nearest))]
+    Unknown {
+        key: String,
+        nearest: Option<&'static str>,
+    },
+    #[error("Unknown topic config name: {key}{}", hint(*nearest))]
+    UnknownForTopic {
+        key: String,
+        nearest: Option<&'static str>,
+    },
+    #[error("Invalid value {value} for configuration {key}: {reason}")]
+    Invalid {
+        key: String,
+        value: String,
+        reason: String,
+    },
+    /// Leaves out the value, which may be a password.
+    #[error("{key} cannot be honoured: {reason}. Remove it{}", or_set(*allowed))]
+    Unsupported {
+        key: String,
+        reason: String,
+        allowed: Option<&'static str>,
+    },
+}
+
+fn hint(nearest: Option<&str>) -> String {
+    nearest.map_or_else(String::new, |key| format!("; did you mean {key}?"))
+}
+
+fn or_set(allowed: Option<&str>) -> String {
+    allowed.map_or_else(String::new, |value| format!(", or set it to {value}"))
+}
+
+impl SettingError {
+    pub(super) fn invalid(key: &str, value: &str, reason: impl Into<String>) -> Self {
+        let value = match value {
+            "" => "\"\"".to_owned(),
+            _ => value.escape_debug().to_string(),
+        };
+        Self::Invalid {
+            key: key.to_owned(),
+            value,
+            reason: reason.into(),
+        }
+    }
+
+    pub(super) fn unsupported(key: &str, reason: &str, allowed: &'static str) -> Self {
+        Self::Unsupported {
+            key: key.to_owned(),
+            reason: reason.to_owned(),
+            allowed: Some(allowed).filter(|value| !value.is_empty()),
+        }
+    }
+}
+
+impl Kind {
+    fn parse(self, text: &str) -> Result<Value, String> {
+        match self {
+            Kind::Int(min, max) => match text.parse::<i64>() {
+                Ok(number) if number < min => Err(format!("Value must be at least {min}")),
+                Ok(number) if number > max => Err(format!("Value must be no more than {max}")),
+                Ok(number) => Ok(Value::Int(number)),
+                Err(_) if max > i32::MAX.into() => Err("Not a number of type LONG".into()),
+                Err(_) => Err("Not a number of type INT".into()),
+            },
+            Kind::Bool => (text.to_ascii_lowercase().parse().map(Value::Bool))
+                .map_err(|_| "Expected value to be either true or false".into()),
+            Kind::Ratio => match text.parse::<f64>() {
+                Ok(ratio) if (0.0..=1.0).contains(&ratio) => Ok(Value::Text(format!("{ratio:?}"))),
+                _ => Err("Value must be a number from 0 to 1".into()),
+            },
+            Kind::Choice(choices) if !choices.contains(&text) => {
+                Err(format!("String must be one of: {}", choices.join(", ")))
+            }
+            Kind::Choice(_) | Kind::Text => Ok(Value::Text(text.to_owned())),
+        }
+    }
+}
+
+impl Setting {
+    pub(super) fn default_value(&self) -> Value {
+        (self.kind.parse(self.default)).expect("the table's defaults are valid")
+    }
+
+    /// Checks `text`, given under `key`, and converts minutes and hours to milliseconds.
+    pub(super) fn parse(&self, key: &str, text: &str) -> Result<Value, SettingError> {
+        let text = text.trim();
+        let value = (self.kind.parse(text)).map_err(|why| SettingError::invalid(key, text, why))?;
+        let value = match (value, key.rsplit('.').next()) {
+            (Value::Int(count @ 1..), Some("minutes")) => Value::Int(count.saturating_mul(60_000)),
+            (Value::Int(count @ 1..), Some("hours")) => Value::Int(count.saturating_mul(3_600_000)),
+            (value, _) => value,
+        };
+        match self.support {
+            Support::DefaultOnly(reason) if value != self.default_value() => {
+                Err(SettingError::unsupported(key, reason, self.default))
+            }
+            _ => Ok(value),
+        }
+    }
+}
+
+/// The items of a comma-separated value.
+pub(super) fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
