@@ -1,0 +1,236 @@
+//! Decides the creation of topics. Checks run in Kafka's order, so a request with several faults
+//! gets the same error from both.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::error::AssignmentError;
+use super::{
+    Controller, Decision, PARTITIONS_MAX, PARTITIONS_PER_REQUEST_MAX, Record, TopicError,
+    TopicResult,
+};
+use crate::config::check_overrides;
+use crate::metadata::{BrokerId, OFFSETS_TOPIC, PartitionState, Topic, TopicId, TopicName};
+
+/// Kafka's own metadata log. Tools assume that no topic has this name.
+const RESERVED_TOPIC: &str = "__cluster_metadata";
+
+/// A topic as a client asks for it: nothing here is checked yet.
+#[derive(Clone, Debug, Default)]
+pub struct NewTopic {
+    pub name: String,
+    /// `None` takes the broker's default.
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i16>,
+    /// Replicas by partition index, in place of the two counts.
+    pub assignments: Vec<(i32, Vec<BrokerId>)>,
+    pub settings: BTreeMap<String, Option<String>>,
+}
+
+impl NewTopic {
+    /// With the broker's defaults.
+    pub fn named(name: &str) -> NewTopic {
+        NewTopic {
+            name: name.to_owned(),
+            ..NewTopic::default()
+        }
+    }
+}
+
+/// The topics accepted so far in one request, which the image does not hold yet.
+#[derive(Default)]
+struct Accepted {
+    by_collision_key: BTreeMap<String, TopicName>,
+    partition_count: usize,
+}
+
+impl Controller {
+    /// One result for each of `topics`, in order. `new_id` supplies the randomness.
+    pub fn create_topics(
+        &self,
+        topics: &[NewTopic],
+        mut new_id: impl FnMut() -> TopicId,
+    ) -> Decision<Vec<TopicResult>> {
+        let asked = topics.iter().map(|topic| self.partitions_asked(topic));
+        if asked.sum::<usize>() > PARTITIONS_PER_REQUEST_MAX {
+            return Decision::reply(vec![Err(TopicError::RequestTooLarge); topics.len()]);
+        }
+        let mut accepted = Accepted::default();
+        let create = |new| self.create_topic(new, new_id(), &mut accepted);
+        let reply: Vec<TopicResult> = topics.iter().map(create).collect();
+        let records = reply.iter().flatten().cloned().map(Record::Topic).collect();
+        Decision { records, reply }
+    }
+
+    /// Replies with the offsets topic, which it creates if there is none.
+    pub fn create_offsets_topic(&self, id: TopicId) -> Decision<TopicResult> {
+        if let Some(topic) = self.image.topic_named(OFFSETS_TOPIC) {
+            return Decision::reply(Ok(topic.clone()));
+        }
+        let Decision { records, mut reply } =
+            self.create_topics(&[NewTopic::named(OFFSETS_TOPIC)], || id);
+        Decision {
+            records,
+            reply: reply.remove(0),
+        }
+    }
+
+    fn create_topic(&self, new: &NewTopic, id: TopicId, accepted: &mut Accepted) -> TopicResult {
+        assert!(!id.0.is_nil() && self.image.topic(id).is_none());
+        let name = self.free_name(&new.name, accepted)?;
+        let overrides = self.overrides(new)?;
+        let in_use = self.image.partition_count() + accepted.partition_count;
+        let replicas = if new.assignments.is_empty() {
+            self.place(new, in_use)?
+        } else {
+            self.assign(new)?
+        };
+        // A full cluster must still be able to run consumer groups.
+        if in_use + replicas.len() > PARTITIONS_MAX && new.name != OFFSETS_TOPIC {
+            return Err(TopicError::ClusterFull);
+        }
+        accepted.partition_count += replicas.len();
+        accepted
+            .by_collision_key
+            .insert(name.collision_key(), name.clone());
+        let partitions = replicas.into_iter().map(PartitionState::new).collect();
+        Ok(Arc::new(Topic {
+            name,
+            id,
+            partitions,
+            overrides,
+        }))
+    }
+
+    fn free_name(&self, name: &str, accepted: &Accepted) -> Result<TopicName, TopicError> {
+        let name = TopicName::new(name)?;
+        // Taking a name that collides with the offsets topic's would keep that from being created.
+        let shadows_offsets = name.collision_key() == OFFSETS_TOPIC && !name.is_internal();
+        if name.as_str() == RESERVED_TOPIC {
+            return Err(TopicError::Reserved(name));
+        }
+        let existing = self.image.colliding(&name).map(|topic| &topic.name);
+        match existing.or_else(|| accepted.by_collision_key.get(&name.collision_key())) {
+            Some(existing) if *existing == name => Err(TopicError::Exists(name)),
+            Some(existing) => Err(TopicError::Collides {
+                name,
+                existing: existing.clone(),
+            }),
+            None if shadows_offsets => Err(TopicError::Collides {
+                name,
+                existing: TopicName::new(OFFSETS_TOPIC)?,
+            }),
+            None => Ok(name),
+        }
+    }
+
+    fn overrides(&self, new: &NewTopic) -> Result<BTreeMap<String, String>, TopicError> {
+        let mut given = BTreeMap::new();
+        let mut nulls = Vec::new();
+        for (key, value) in &new.settings {
+            match value {
+                Some(value) => drop(given.insert(key.clone(), value.clone())),
+                None => nulls.push(key.as_str()),
+            }
+        }
+        if !nulls.is_empty() {
+            return Err(TopicError::NullSettings(nulls.join(",")));
+        }
+        let mut overrides = check_overrides(&given)?;
+        if new.name == OFFSETS_TOPIC {
+            // Whoever creates it, retention must never remove a group's last commit.
+            overrides.insert("retention.ms".into(), "-1".into());
+            overrides.insert("retention.bytes".into(), "-1".into());
+            let segment_bytes = self.config.offsets_topic.segment_bytes.to_string();
+            overrides
+                .entry("segment.bytes".into())
+                .or_insert(segment_bytes);
+        }
+        Ok(overrides)
+    }
+
+    /// The partition count and replication factor, with defaults filled in.
+    fn counts(&self, new: &NewTopic) -> (i32, i16) {
+        let config = &self.config;
+        let (partitions, replication_factor) = match new.name.as_str() {
+            OFFSETS_TOPIC => (
+                config.offsets_topic.num_partitions,
+                config.offsets_topic.replication_factor,
+            ),
+            _ => (config.num_partitions, config.default_replication_factor),
+        };
+        (
+            new.partitions.unwrap_or(partitions),
+            new.replication_factor.unwrap_or(replication_factor),
+        )
+    }
+
+    fn partitions_asked(&self, new: &NewTopic) -> usize {
+        match new.assignments.len() {
+            0 => self.counts(new).0.max(0) as usize,
+            assigned => assigned,
+        }
+    }
+
+    /// Deals replicas round the brokers, going on from where earlier topics left off.
+    fn place(&self, new: &NewTopic, start: usize) -> Result<Vec<Vec<BrokerId>>, TopicError> {
+        let (partitions, wanted) = match self.counts(new) {
+            (_, ..=0) => return Err(TopicError::ReplicationFactor),
+            (..=0, _) => return Err(TopicError::Partitions),
+            (partitions, wanted) => (partitions as usize, wanted as usize),
+        };
+        let brokers = self.brokers.len();
+        if wanted > brokers {
+            return Err(TopicError::TooFewBrokers { wanted, brokers });
+        }
+        let replicas = |first: usize| {
+            (first..first + wanted)
+                .map(|n| self.brokers[n % brokers])
+                .collect()
+        };
+        Ok((start..start + partitions).map(replicas).collect())
+    }
+
+    fn assign(&self, new: &NewTopic) -> Result<Vec<Vec<BrokerId>>, TopicError> {
+        if new.replication_factor.is_some() {
+            return Err(TopicError::AssignedAndCounted("replication factor"));
+        }
+        if new.partitions.is_some() {
+            return Err(TopicError::AssignedAndCounted("numPartitions"));
+        }
+        let expected = new.assignments[0].1.len();
+        let mut by_index = BTreeMap::new();
+        for (index, replicas) in &new.assignments {
+            if by_index.insert(*index, replicas).is_some() {
+                return Err(AssignmentError::Repeated(*index).into());
+            }
+            self.check_replicas(replicas, expected)?;
+        }
+        if !by_index.keys().copied().eq(0..by_index.len() as i32) {
+            return Err(AssignmentError::Gap.into());
+        }
+        Ok(by_index.into_values().cloned().collect())
+    }
+
+    fn check_replicas(
+        &self,
+        replicas: &[BrokerId],
+        expected: usize,
+    ) -> Result<(), AssignmentError> {
+        let mut sorted = replicas.to_vec();
+        sorted.sort_unstable();
+        for (position, &broker) in sorted.iter().enumerate() {
+            if !self.brokers.contains(&broker) {
+                return Err(AssignmentError::UnknownBroker(broker));
+            }
+            if sorted[..position].last() == Some(&broker) {
+                return Err(AssignmentError::RepeatedBroker(broker));
+            }
+        }
+        match replicas.len() {
+            0 => Err(AssignmentError::Empty),
+            found if found != expected => Err(AssignmentError::Uneven { found, expected }),
+            _ => Ok(()),
+        }
+    }
+}

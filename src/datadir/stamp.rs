@@ -1,0 +1,62 @@
+//! The file that marks a directory as ours and binds it to a cluster and a node.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use crate::metadata::{BrokerId, ClusterId, DirectoryId};
+
+pub(super) const FILE: &str = "tailrace.json";
+/// A crash can leave this behind. It means nothing until it is renamed.
+pub(super) const UNFINISHED_FILE: &str = "tailrace.json.new";
+
+/// The layout of the whole directory, this file included.
+pub(super) const FORMAT: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    pub format: u32,
+    pub cluster_id: ClusterId,
+    pub node_id: BrokerId,
+    pub directory_id: DirectoryId,
+    /// The directory that holds the metadata store.
+    pub metadata_directory_id: DirectoryId,
+    /// All the node's directories, each with a path that serves only to name it in an error.
+    pub directories: BTreeMap<DirectoryId, String>,
+}
+
+/// The one field that every format keeps.
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+impl Stamp {
+    pub fn read(dir: &Path) -> Result<Option<Stamp>, Problem> {
+        let bytes = match fs::read(dir.join(FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        let Versioned { format } = serde_json::from_slice(&bytes).map_err(Problem::Damaged)?;
+        if format != FORMAT {
+            return Err(Problem::Format(format));
+        }
+        serde_json::from_slice(&bytes)
+            .map(Some)
+            .map_err(Problem::Damaged)
+    }
+
+    /// After a crash, the directory holds either the old stamp or this one.
+    pub fn write(&self, dir: &Path) -> io::Result<()> {
+        let unfinished = dir.join(UNFINISHED_FILE);
+        let mut file = File::create(&unfinished)?;
+        file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
+        file.sync_all()?;
+        fs::rename(unfinished, dir.join(FILE))?;
+        File::open(dir)?.sync_all()
+    }
+}
