@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod config;
 pub mod controller;
 pub mod datadir;
+pub mod group;
 pub mod metadata;
 pub mod records;
 pub mod replica;
