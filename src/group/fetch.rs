@@ -6,6 +6,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
 };
 
+use super::limits::{FETCH_BYTES_MAX, OFFSET_BYTES};
 use super::record::Committed;
 use super::stored::Stored;
 use super::{Fetch, Topics, copy_text};
@@ -37,7 +38,20 @@ impl Fetch {
             }));
         }
         answers.append(&mut unknown_ids);
-        self.response(answers)
+        let answer = self.response(answers);
+        // Only a request that repeats partitions can get this far.
+        if Self::size(&answer) > FETCH_BYTES_MAX {
+            return self.refuse(ResponseError::InvalidRequest);
+        }
+        answer
+    }
+
+    /// What an answer counts against `FETCH_BYTES_MAX`.
+    pub fn size(answer: &OffsetFetchResponseGroup) -> usize {
+        let partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
+        let metadata =
+            partitions.map(|partition| partition.metadata.as_deref().unwrap_or_default());
+        metadata.map(|metadata| OFFSET_BYTES + metadata.len()).sum()
     }
 
     pub fn refuse(&self, error: ResponseError) -> OffsetFetchResponseGroup {

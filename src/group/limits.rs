@@ -31,6 +31,9 @@ pub const MEMBER_METADATA_BYTES_MAX: usize = 1 << 20;
 /// The records of one offset commit.
 pub const COMMIT_BYTES_MAX: usize = 16 << 20;
 
+/// The offsets in one OffsetFetch reply. Any one group's fit.
+pub const FETCH_BYTES_MAX: usize = HELD_BYTES_MAX;
+
 /// How long a new member may wait for its first generation, as in Kafka.
 pub const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 

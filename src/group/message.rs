@@ -88,6 +88,43 @@ pub enum Reply {
     Fetch(OffsetFetchResponseGroup),
 }
 
+/// One kind of [`Request`], paired with its kind of [`Reply`].
+pub trait Exchange: Into<Request> {
+    type Response;
+
+    /// # Panics
+    /// If `reply` answers another kind of request.
+    fn response(reply: Reply) -> Self::Response;
+}
+
+macro_rules! exchange {
+    ($kind:ident, $request:ty, $response:ty) => {
+        impl From<$request> for Request {
+            fn from(request: $request) -> Self {
+                Self::$kind(request)
+            }
+        }
+
+        impl Exchange for $request {
+            type Response = $response;
+
+            fn response(reply: Reply) -> $response {
+                match reply {
+                    Reply::$kind(response) => response,
+                    _ => unreachable!("a reply is of its request's kind"),
+                }
+            }
+        }
+    };
+}
+
+exchange!(Join, Join, JoinGroupResponse);
+exchange!(Sync, SyncGroupRequest, SyncGroupResponse);
+exchange!(Heartbeat, HeartbeatRequest, HeartbeatResponse);
+exchange!(Leave, LeaveGroupRequest, LeaveGroupResponse);
+exchange!(Commit, Commit, OffsetCommitResponse);
+exchange!(Fetch, Fetch, OffsetFetchResponseGroup);
+
 impl Request {
     pub fn group_id(&self) -> &StrBytes {
         match self {

@@ -17,12 +17,14 @@ mod message;
 mod record;
 mod step;
 mod stored;
+#[cfg(test)]
+mod tests;
 
 use bytes::Bytes;
 use kafka_protocol::protocol::StrBytes;
 
 pub use groups::Groups;
-pub use message::{Commit, Effects, Fetch, Input, Join, Reply, Request, Ticket, Topics};
+pub use message::{Commit, Effects, Exchange, Fetch, Input, Join, Reply, Request, Ticket, Topics};
 pub use record::{Append, RecordError};
 
 /// The partition of `__consumer_offsets` that holds a group. It is the one Kafka would pick, and

@@ -18,6 +18,7 @@ const OFFSET_KEY_VERSION: i16 = 1;
 const GROUP_KEY_VERSION: i16 = 2;
 const VALUE_VERSION: i16 = 3;
 const TOPIC_ID_HEADER: &str = "topic.id";
+const USUAL_RECORD_BYTES: usize = 256;
 
 /// The longest string that these formats can hold.
 pub const STRING_BYTES_MAX: usize = i16::MAX as usize;
@@ -87,8 +88,9 @@ impl From<TryGetError> for RecordError {
 }
 
 impl Append {
-    /// Adds the records to `batch`. `scratch` is any buffer that the caller can lend.
-    pub fn encode(&self, timestamp_ms: i64, batch: &mut BatchBuilder, scratch: &mut Vec<u8>) {
+    /// Adds the records to `batch`.
+    pub fn encode(&self, timestamp_ms: i64, batch: &mut BatchBuilder) {
+        let scratch = &mut Vec::with_capacity(USUAL_RECORD_BYTES);
         for change in self.changes.iter() {
             scratch.clear();
             change.put_key(&self.group_id, scratch);

@@ -299,8 +299,13 @@ impl Groups {
         self.held_bytes -= group.counted_bytes;
     }
 
+    /// What counts against `HELD_BYTES_MAX`.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes + self.appending_bytes
+    }
+
     fn room_bytes(&self) -> usize {
-        HELD_BYTES_MAX.saturating_sub(self.held_bytes + self.appending_bytes)
+        HELD_BYTES_MAX.saturating_sub(self.held_bytes())
     }
 
     fn warn_full(&mut self) {
