@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError;
 
+use super::backlog::{Backlog, creation_bytes, deletion_bytes};
 use crate::controller::{Controller, Decision, NewTopic, Record, TopicRef, TopicResult};
 use crate::metadata::TopicId;
 
@@ -17,7 +18,7 @@ pub const COMMANDS_QUEUED_MAX: usize = 4096;
 /// Why a whole command failed.
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum ClusterError {
-    #[error("The controller has {COMMANDS_QUEUED_MAX} requests waiting; try again.")]
+    #[error("The controller has too many requests waiting; try again.")]
     Busy,
     /// Some of the command may still have taken effect.
     #[error("The metadata store cannot be written: {0}")]
@@ -46,6 +47,8 @@ pub struct ClusterHandle {
     pub(super) commands: Sender<Command>,
     /// Apart from the commands, so that a full queue cannot refuse a stop.
     pub(super) stops: Sender<oneshot::Sender<()>>,
+    pub(super) backlog: Backlog,
+    pub(super) default_partitions: i32,
 }
 
 impl ClusterHandle {
@@ -55,21 +58,26 @@ impl ClusterHandle {
         topics: Vec<NewTopic>,
         validate_only: bool,
     ) -> impl Future<Output = Result<Vec<TopicResult>, ClusterError>> + use<> {
-        self.submit(move |controller| {
-            let decision = controller.create_topics(&topics, TopicId::random);
-            if validate_only {
-                Decision::reply(decision.reply)
-            } else {
-                decision
-            }
-        })
+        self.submit(
+            creation_bytes(&topics, self.default_partitions),
+            move |controller| {
+                let decision = controller.create_topics(&topics, TopicId::random);
+                if validate_only {
+                    Decision::reply(decision.reply)
+                } else {
+                    decision
+                }
+            },
+        )
     }
 
     /// The offsets topic, created now if it has to be.
     pub fn create_offsets_topic(
         &self,
     ) -> impl Future<Output = Result<TopicResult, ClusterError>> + use<> {
-        self.submit(|controller| controller.create_offsets_topic(TopicId::random()))
+        self.submit(0, |controller| {
+            controller.create_offsets_topic(TopicId::random())
+        })
     }
 
     /// One result for each of `topics`, in order.
@@ -77,14 +85,16 @@ impl ClusterHandle {
         &self,
         topics: Vec<TopicRef>,
     ) -> impl Future<Output = Result<Vec<TopicResult>, ClusterError>> + use<> {
-        self.submit(move |controller| controller.delete_topics(&topics))
+        self.submit(deletion_bytes(&topics), move |controller| {
+            controller.delete_topics(&topics)
+        })
     }
 
     /// Ids that are never handed out again, even after a crash.
     pub fn allocate_producer_ids(
         &self,
     ) -> impl Future<Output = Result<Range<i64>, ClusterError>> + use<> {
-        self.submit(Controller::allocate_producer_ids)
+        self.submit(0, Controller::allocate_producer_ids)
     }
 
     /// Resolves once the change under way is finished, the host is dropped and the store is
@@ -96,23 +106,30 @@ impl ClusterHandle {
         wait.map(drop)
     }
 
-    fn submit<T, F>(&self, decide: F) -> impl Future<Output = Result<T, ClusterError>> + use<T, F>
+    fn submit<T, F>(
+        &self,
+        bytes: usize,
+        decide: F,
+    ) -> impl Future<Output = Result<T, ClusterError>> + use<T, F>
     where
         T: Send + 'static,
         F: FnOnce(&Controller) -> Decision<T> + Send + 'static,
     {
         let (sender, receiver) = oneshot::channel();
-        let queued = self.commands.try_send(Box::new(move |controller| {
-            let Decision { records, reply } = decide(controller);
-            // The caller may have gone, and the decision stands all the same.
-            let answer =
-                move |stored: Result<(), ClusterError>| drop(sender.send(stored.map(|()| reply)));
-            (records, Box::new(answer))
-        }));
+        let queued = self.backlog.admit(bytes).map(|charge| {
+            self.commands.try_send(Box::new(move |controller| {
+                let Decision { records, reply } = decide(controller);
+                let answer = move |stored: Result<(), ClusterError>| {
+                    // The caller may have gone, and the decision stands all the same.
+                    let _ = sender.send((stored.map(|()| reply), charge));
+                };
+                (records, Box::new(answer))
+            }))
+        });
         let unanswered = match queued {
-            Err(TrySendError::Full(_)) => ClusterError::Busy,
+            None | Some(Err(TrySendError::Full(_))) => ClusterError::Busy,
             _ => ClusterError::Stopped,
         };
-        receiver.map(|answer| answer.unwrap_or(Err(unanswered)))
+        receiver.map(|answer| answer.map_or(Err(unanswered), |(reply, _charge)| reply))
     }
 }

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::controller::{Image, Record};
-use crate::metadata::{ClusterId, PartitionState, Topic, TopicId, TopicName};
+use crate::metadata::{ClusterId, PartitionState, Topic, TopicId, TopicName, Versioned};
 use crate::store::{Fence, Node, Op, Store, StoreError, Version};
 
 const FORMAT: u32 = 1;
@@ -102,10 +102,12 @@ impl Ledger {
 
     fn load_cluster(&mut self) -> Result<(), LedgerError> {
         let expected = self.cluster_id;
+        if let Some(Versioned { format }) = self.read(CLUSTER)?
+            && format != FORMAT
+        {
+            return Err(LedgerError::Format(format));
+        }
         match self.read(CLUSTER)? {
-            Some(ClusterNode { format, .. }) if format != FORMAT => {
-                return Err(LedgerError::Format(format));
-            }
             Some(ClusterNode { id: found, .. }) if found != expected => {
                 return Err(LedgerError::OtherCluster { found, expected });
             }

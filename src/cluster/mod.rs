@@ -1,8 +1,11 @@
 //! The control thread. It takes commands from the shards, has the controller decide them, stores
 //! the records, tells the shards what changed, and only then replies.
 
+mod backlog;
 mod handle;
 mod ledger;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -17,6 +20,7 @@ use crate::controller::{Controller, Record};
 use crate::datadir::DataDirs;
 use crate::metadata::{ClusterId, Topic, TopicChange, TopicId};
 use crate::store::{EmbeddedStore, Store};
+pub use backlog::BACKLOG_BYTES_MAX;
 use handle::Command;
 pub use handle::{COMMANDS_QUEUED_MAX, ClusterError, ClusterHandle};
 use ledger::Ledger;
@@ -99,11 +103,17 @@ impl Cluster {
     pub fn start(self, host: impl Host) -> ClusterHandle {
         let (commands, command_queue) = channel::bounded(COMMANDS_QUEUED_MAX);
         let (stops, stop_queue) = channel::unbounded();
+        let default_partitions = self.controller.config.num_partitions;
         thread::Builder::new()
             .name("control".into())
             .spawn(move || drop(self.run(host, command_queue, &stop_queue)))
             .expect("cannot start the control thread");
-        ClusterHandle { commands, stops }
+        ClusterHandle {
+            commands,
+            stops,
+            backlog: Default::default(),
+            default_partitions,
+        }
     }
 
     /// Returns the request to stop, which is answered by dropping it after everything else.

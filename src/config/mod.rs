@@ -5,6 +5,8 @@ mod listeners;
 mod shards;
 mod sources;
 mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod value;
 
@@ -164,6 +166,15 @@ impl Config {
             .iter()
             .filter_map(|shard| shard.log_dir.as_ref());
         self.log_dirs.iter().chain(of_shards).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+impl Config {
+    /// The defaults, changed by `sets`.
+    pub fn with(sets: &[&str]) -> std::sync::Arc<Config> {
+        let sets: Vec<String> = sets.iter().map(|&set| set.into()).collect();
+        Config::load(&[], &sets).unwrap().into()
     }
 }
 

@@ -155,14 +155,14 @@ pub(super) fn by_topic_key(key: &str) -> Option<&'static Setting> {
 /// The known key that `unknown` most resembles, if any resembles it at all.
 pub(super) fn nearest<'a>(unknown: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // Scoring is quadratic in length, and a client chooses the key of a topic setting.
-    const KEY_BYTES_MAX: usize = 100;
+    const KEY_BYTES_MAX: usize = 64;
     const LIKENESS_MIN: f64 = 0.5;
     if unknown.len() > KEY_BYTES_MAX {
         return None;
     }
     let unknown = unknown.to_ascii_lowercase();
     known
-        .map(|key| (strsim::normalized_damerau_levenshtein(&unknown, key), key))
+        .map(|key| (strsim::normalized_levenshtein(&unknown, key), key))
         .filter(|&(likeness, _)| likeness >= LIKENESS_MIN)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, key)| key)

@@ -4,6 +4,8 @@
 mod create;
 mod error;
 mod image;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -47,7 +49,7 @@ pub enum TopicRef {
 }
 
 pub struct Controller {
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     brokers: Vec<BrokerId>,
     pub image: Image,
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
-use crate::metadata::{BrokerId, ClusterId, DirectoryId};
+use crate::metadata::{BrokerId, ClusterId, DirectoryId, Versioned};
 
 pub(super) const FILE: &str = "tailrace.json";
 /// A crash can leave this behind. It means nothing until it is renamed.
@@ -27,12 +27,6 @@ pub(super) struct Stamp {
     pub metadata_directory_id: DirectoryId,
     /// All the node's directories, each with a path that serves only to name it in an error.
     pub directories: BTreeMap<DirectoryId, String>,
-}
-
-/// The one field that every format keeps.
-#[derive(Deserialize)]
-struct Versioned {
-    format: u32,
 }
 
 impl Stamp {

@@ -71,3 +71,9 @@ pub enum TopicChange {
     Created(Arc<Topic>),
     Deleted(Arc<Topic>),
 }
+
+/// The one field that every format of a stored JSON document keeps. Read before the rest.
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub format: u32,
+}

@@ -3,6 +3,8 @@
 
 mod embedded;
 mod fenced;
+#[cfg(test)]
+mod tests;
 
 pub use embedded::EmbeddedStore;
 pub use fenced::{Fence, MULTI_BYTES_MAX};
