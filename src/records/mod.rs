@@ -9,6 +9,8 @@ mod decoder;
 mod error;
 mod header;
 mod record;
+#[cfg(test)]
+mod tests;
 mod validator;
 mod varint;
 

@@ -85,3 +85,18 @@ impl Scratch {
         self.bytes = bytes;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unusually_large_buffer_is_given_back() {
+        let mut scratch = Scratch::default();
+        for (wanted, kept) in [(KEPT_BYTES_MAX, KEPT_BYTES_MAX), (KEPT_BYTES_MAX + 1, 0)] {
+            scratch.room(wanted);
+            scratch.shrink();
+            assert_eq!(scratch.capacity(), kept);
+        }
+    }
+}
