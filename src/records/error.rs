@@ -17,6 +17,8 @@ pub enum BatchError {
     MoreThanOneBatch,
     #[error("a batch length of {0} is too small for a batch")]
     Length(i32),
+    #[error("a batch of {0} bytes is shorter than its header")]
+    ShorterThanHeader(usize),
     #[error("message format {0} is not supported; batches must have magic 2")]
     OldMagic(i8),
     #[error("the batch has the unknown magic {0}")]
@@ -85,9 +87,9 @@ impl BatchError {
             Self::TooLarge { .. } | Self::InflatesTooLarge => ResponseError::MessageTooLarge,
             Self::Timestamps { .. } | Self::LogAppendTime => ResponseError::InvalidTimestamp,
             // Kafka has no code of its own for these. Clients do not retry this one, which is right.
-            Self::UnknownCompression(_) | Self::Decompression { .. } => {
-                ResponseError::UnknownServerError
-            }
+            Self::ShorterThanHeader(_)
+            | Self::UnknownCompression(_)
+            | Self::Decompression { .. } => ResponseError::UnknownServerError,
         }
     }
 

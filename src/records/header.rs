@@ -69,7 +69,7 @@ impl BatchHeader {
             return Err(BatchError::OldMagic(magic));
         }
         if size < HEADER_BYTES {
-            return Err(BatchError::Length((size - UNCOUNTED_BYTES) as i32));
+            return Err(BatchError::ShorterThanHeader(size));
         }
         Ok(Self(*bytes.first_chunk().ok_or(BatchError::Incomplete)?))
     }

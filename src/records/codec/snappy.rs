@@ -22,11 +22,8 @@ pub(super) fn decompress(mut input: &[u8], out: &mut Scratch) -> Result<(), Faul
         // Streams may be joined end to end.
         if let Some(rest) = input.strip_prefix(XERIAL_MAGIC) {
             input = rest;
-            let version = i32::from_be_bytes(take_array(&mut input)?);
-            let _oldest_reader: [u8; 4] = take_array(&mut input)?;
-            if version < XERIAL_VERSION {
-                return Err(Fault::Malformed("its version is unknown"));
-            }
+            // Kafka accepts any.
+            let _versions: [u8; 8] = take_array(&mut input)?;
         } else {
             let length = u32::from_be_bytes(take_array(&mut input)?);
             decompress_block(take(&mut input, length as usize)?, out)?;

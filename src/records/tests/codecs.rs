@@ -133,7 +133,7 @@ fn snappy_gets_kafkas_codes() {
         (
             "xerial version 0",
             edited(Snappy, &body, |body| body[11] = 0),
-            UNKNOWN_SERVER_ERROR,
+            ACCEPTED,
         ),
         (
             "xerial cut",

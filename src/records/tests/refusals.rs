@@ -32,7 +32,11 @@ fn framing_gets_kafkas_codes() {
         ("cut in the body", good().cut(80), INVALID_RECORD),
         ("negative length", length(-1), CORRUPT_MESSAGE),
         ("length 13", length(13), CORRUPT_MESSAGE),
-        ("length below a header", length(30).cut(42), CORRUPT_MESSAGE),
+        (
+            "length below a header",
+            length(30).cut(42),
+            UNKNOWN_SERVER_ERROR,
+        ),
         ("huge length", length(1 << 30), INVALID_RECORD),
         ("magic 1", good().overwrite(MAGIC, &[1]), INVALID_RECORD),
         ("magic 3", good().overwrite(MAGIC, &[3]), CORRUPT_MESSAGE),
