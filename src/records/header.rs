@@ -259,9 +259,12 @@ fn declared_size(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
     }
 }
 
+/// A whole batch, and the bytes after it.
+type Split<'a> = (&'a [u8], &'a [u8]);
+
 /// Splits off the first batch, of any format, if all of it is there.
 #[inline]
-pub(super) fn split_batch(bytes: &[u8]) -> Result<Option<(&[u8], &[u8])>, BatchError> {
+pub(super) fn split_batch(bytes: &[u8]) -> Result<Option<Split<'_>>, BatchError> {
     Ok(declared_size(bytes)?.and_then(|size| bytes.split_at_checked(size)))
 }
 
