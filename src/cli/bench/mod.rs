@@ -1,0 +1,44 @@
+//! `tailrace bench`: load against any Kafka-protocol broker. docs/bench.md is its manual.
+
+mod args;
+mod output;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{process, thread};
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+
+pub use args::Mode;
+
+use crate::loadgen;
+use output::Output;
+
+pub fn run(mode: Mode) -> Result<()> {
+    let refuse = |cause| clap::Error::raw(ErrorKind::ValueValidation, format!("{cause}\n")).exit();
+    let (plan, json) = mode.plan().unwrap_or_else(refuse);
+    let (_, files_max) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, files_max, files_max)?;
+    let mut output = Output::new(json, watch_for_interrupt()?);
+    let report = loadgen::run(&plan, &mut output)?;
+    output.finish(&report)
+}
+
+/// The first signal lets the run delete its topics. A second one ends the process at once.
+fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    signals.thread_block()?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let flag = interrupted.clone();
+    thread::spawn(move || {
+        while signals.wait().is_ok() {
+            if flag.swap(true, Ordering::SeqCst) {
+                process::exit(1);
+            }
+        }
+    });
+    Ok(interrupted)
+}

@@ -1,0 +1,137 @@
+//! What `tailrace bench` prints: progress on a terminal, then a table or JSON lines.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish};
+use serde::Serialize;
+
+use crate::loadgen::{Boundary, Observer, Report, Totals};
+
+/// The live rates are averages over this long.
+const RATE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+enum Line<'a> {
+    Start { produced: u64, consumed: u64 },
+    End { produced: u64, consumed: u64 },
+    Result(&'a Report),
+}
+
+pub struct Output {
+    json: bool,
+    interrupted: Arc<AtomicBool>,
+    /// Draws nothing unless stderr is a terminal.
+    spinner: ProgressBar,
+    sample: Totals,
+    rates: String,
+}
+
+impl Output {
+    pub fn new(json: bool, interrupted: Arc<AtomicBool>) -> Self {
+        Self {
+            json,
+            interrupted,
+            spinner: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
+            sample: Totals::default(),
+            rates: String::new(),
+        }
+    }
+
+    pub fn finish(self, report: &Report) -> Result<()> {
+        self.spinner.finish_and_clear();
+        if self.json {
+            return print_json(&Line::Result(report));
+        }
+        Ok(print_table(&mut io::stdout().lock(), report)?)
+    }
+}
+
+impl Observer for Output {
+    fn progress(&mut self, phase: &'static str, totals: &Totals) -> Result<()> {
+        ensure!(!self.interrupted.load(Ordering::SeqCst), "interrupted");
+        match totals.elapsed.checked_sub(self.sample.elapsed) {
+            None => (self.sample, self.rates) = (*totals, String::new()),
+            Some(interval) if interval >= RATE_INTERVAL => {
+                let rate = |now: u64, then| {
+                    HumanCount((now.saturating_sub(then) as f64 / interval.as_secs_f64()) as u64)
+                };
+                self.rates = format!(
+                    ", {} s: {} produced/s, {} consumed/s",
+                    totals.elapsed.as_secs(),
+                    rate(totals.produced, self.sample.produced),
+                    rate(totals.consumed, self.sample.consumed),
+                );
+                self.sample = *totals;
+            }
+            Some(_) => {}
+        }
+        self.spinner.set_message(format!("{phase}{}", self.rates));
+        self.spinner.tick();
+        Ok(())
+    }
+
+    fn window(&mut self, boundary: Boundary, totals: &Totals) -> Result<()> {
+        if !self.json {
+            return Ok(());
+        }
+        let (produced, consumed) = (totals.produced, totals.consumed);
+        let line = match boundary {
+            Boundary::Start => Line::Start { produced, consumed },
+            Boundary::End => Line::End { produced, consumed },
+        };
+        self.spinner.suspend(|| print_json(&line))
+    }
+}
+
+fn print_json(line: &Line) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(line)?)?)
+}
+
+fn print_table(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    writeln!(
+        out,
+        "{}: {} records in {:.2} s, {} records/s, {:.1} MB/s",
+        report.mode,
+        HumanCount(report.records),
+        report.seconds,
+        HumanCount(report.records_per_second.round() as u64),
+        report.bytes_per_second / 1e6,
+    )?;
+    writeln!(
+        out,
+        "{} produce requests with {} batches, {} fetches; the generator used {:.0}% of a core",
+        HumanCount(report.produce_requests),
+        HumanCount(report.produced_batches),
+        HumanCount(report.fetch_requests),
+        report.generator_cpu_seconds / report.seconds * 100.0,
+    )?;
+    writeln!(
+        out,
+        "{} records read and checked",
+        HumanCount(report.checked_records)
+    )?;
+    let latencies = [
+        ("acknowledged", &report.ack_latency_us),
+        ("end to end", &report.end_to_end_latency_us),
+        ("fetch", &report.fetch_latency_us),
+    ];
+    if latencies.iter().any(|(_, latency)| latency.is_some()) {
+        let heads = ["mean", "p50", "p90", "p99", "p99.9", "max"].map(|head| format!("{head:>11}"));
+        writeln!(out, "\n{:<12}{}", "latency, ms", heads.concat())?;
+    }
+    for (name, latency) in latencies {
+        let Some(at) = latency else { continue };
+        let cells = [at.mean, at.p50, at.p90, at.p99, at.p999, at.max];
+        writeln!(
+            out,
+            "{name:<12}{}",
+            cells.map(|us| format!("{:>11.3}", us / 1e3)).concat()
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! One blocking connection to a broker: framing, correlation and version negotiation.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
+
+use super::{ClientError, check};
+
+/// The largest response accepted. A peer that speaks another protocol usually announces more.
+pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
+
+const CLIENT_ID: &str = "tailrace";
+
+/// The first ApiVersions version that names the client's software.
+const HANDSHAKE_VERSION: i16 = 3;
+
+/// The versions of each API that one broker serves.
+#[derive(Default)]
+pub struct Versions(Vec<ApiVersion>);
+
+impl Versions {
+    /// The newest version of `R`, up to `version_max`, that both sides speak.
+    pub fn newest<R: Request>(&self, version_max: i16) -> Result<i16, ClientError> {
+        self.0
+            .iter()
+            .find(|api| api.api_key == R::KEY)
+            .map(|api| (api, api.max_version.min(version_max).min(R::VERSIONS.max)))
+            .filter(|(api, newest)| *newest >= api.min_version.max(R::VERSIONS.min))
+            .map(|(_, newest)| newest)
+            .ok_or_else(|| {
+                ClientError::Protocol(format!(
+                    "the broker serves no version of {} that this client speaks",
+                    api_name::<R>()
+                ))
+            })
+    }
+}
+
+fn api_name<R: Request>() -> String {
+    ApiKey::try_from(R::KEY).map_or_else(|_| format!("API {}", R::KEY), |key| format!("{key:?}"))
+}
+
+/// Appends the header of a request. It is written by hand so that a hot path allocates nothing.
+pub fn encode_header<R: Request>(out: &mut Vec<u8>, version: i16, correlation_id: i32) {
+    out.extend(R::KEY.to_be_bytes());
+    out.extend(version.to_be_bytes());
+    out.extend(correlation_id.to_be_bytes());
+    out.extend((CLIENT_ID.len() as i16).to_be_bytes());
+    out.extend(CLIENT_ID.as_bytes());
+    if R::header_version(version) >= 2 {
+        out.push(0);
+    }
+}
+
+pub struct Connection {
+    address: String,
+    stream: TcpStream,
+    versions: Versions,
+    correlation_id: i32,
+}
+
+impl Connection {
+    /// Connects to `HOST:PORT` and learns its versions. `timeout` bounds each wait on the socket.
+    pub fn open(address: &str, timeout: Duration) -> Result<Self, ClientError> {
+        let stream = connect(address, timeout).map_err(|cause| io_error(address, cause))?;
+        let mut connection = Self {
+            address: address.to_owned(),
+            stream,
+            versions: Versions::default(),
+            correlation_id: 0,
+        };
+        connection.negotiate()?;
+        Ok(connection)
+    }
+
+    pub fn versions(&self) -> &Versions {
+        &self.versions
+    }
+
+    /// Gives up the socket, for a caller with an event loop of its own.
+    pub fn into_stream(self) -> TcpStream {
+        self.stream
+    }
+
+    /// Sends a request and waits for its response. After an error the connection is unusable.
+    pub fn call<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        let mut body = self.exchange(version, request)?;
+        R::Response::decode(&mut body, version).map_err(|error| self.malformed::<R>(error))
+    }
+
+    fn negotiate(&mut self) -> Result<(), ClientError> {
+        let request = ApiVersionsRequest::default()
+            .with_client_software_name(StrBytes::from_static_str(CLIENT_ID))
+            .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
+        let mut body = self.exchange(HANDSHAKE_VERSION, &request)?;
+        // An older broker refuses in the layout of version 0, so look before decoding.
+        let response = if body.starts_with(&ResponseError::UnsupportedVersion.code().to_be_bytes())
+        {
+            self.call(0, &ApiVersionsRequest::default())?
+        } else {
+            Decodable::decode(&mut body, HANDSHAKE_VERSION)
+                .map_err(|error| self.malformed::<ApiVersionsRequest>(error))?
+        };
+        check(response.error_code, &self.address, None)?;
+        self.versions = Versions(response.api_keys);
+        Ok(())
+    }
+
+    /// Returns the response's bytes after its header.
+    fn exchange<R: Request>(&mut self, version: i16, request: &R) -> Result<Bytes, ClientError> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let mut frame = vec![0; 4];
+        encode_header::<R>(&mut frame, version, self.correlation_id);
+        request.encode(&mut frame, version).map_err(|error| {
+            ClientError::Protocol(format!("cannot encode {}: {error}", api_name::<R>()))
+        })?;
+        let size = (frame.len() - 4) as u32;
+        frame[..4].copy_from_slice(&size.to_be_bytes());
+
+        let mut prefix = [0; 4];
+        self.stream
+            .write_all(&frame)
+            .and_then(|()| self.stream.read_exact(&mut prefix))
+            .map_err(|cause| io_error(&self.address, cause))?;
+        let size = u32::from_be_bytes(prefix) as usize;
+        if size > RESPONSE_BYTES_MAX {
+            return Err(ClientError::Protocol(format!(
+                "{} announced a response of {size} bytes; is it a plaintext Kafka listener?",
+                self.address
+            )));
+        }
+        let mut response = vec![0; size];
+        self.stream
+            .read_exact(&mut response)
+            .map_err(|cause| io_error(&self.address, cause))?;
+
+        let mut response = Bytes::from(response);
+        let header = ResponseHeader::decode(&mut response, R::Response::header_version(version))
+            .map_err(|error| self.malformed::<R>(error))?;
+        if header.correlation_id != self.correlation_id {
+            return Err(self.malformed::<R>("it answers another request"));
+        }
+        Ok(response)
+    }
+
+    fn malformed<R: Request>(&self, cause: impl std::fmt::Display) -> ClientError {
+        ClientError::Protocol(format!(
+            "{} sent a malformed {} response: {cause}",
+            self.address,
+            api_name::<R>()
+        ))
+    }
+}
+
+fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
+    for candidate in address.to_socket_addrs()? {
+        match TcpStream::connect_timeout(&candidate, timeout) {
+            Ok(stream) => {
+                stream.set_nodelay(true)?;
+                stream.set_read_timeout(Some(timeout))?;
+                stream.set_write_timeout(Some(timeout))?;
+                return Ok(stream);
+            }
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+fn io_error(address: &str, cause: io::Error) -> ClientError {
+    let cause = match cause.kind() {
+        io::ErrorKind::WouldBlock => io::Error::new(io::ErrorKind::TimedOut, "no answer in time"),
+        kind @ io::ErrorKind::UnexpectedEof => io::Error::new(kind, "the connection was closed"),
+        _ => cause,
+    };
+    ClientError::Io {
+        address: address.to_owned(),
+        cause,
+    }
+}

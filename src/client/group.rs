@@ -1,0 +1,290 @@
+//! One member of a classic consumer group: joining, assigning, heartbeats and committed offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest, GroupId,
+    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest,
+    SyncGroupRequest, TopicName, consumer_protocol_assignment,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+
+use super::metadata::address;
+use super::{Client, ClientError, Topic, check};
+
+const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
+const ASSIGNOR: StrBytes = StrBytes::from_static_str("roundrobin");
+
+/// The Java client's `session.timeout.ms`.
+const SESSION_TIMEOUT_MS: i32 = 45_000;
+
+/// The last versions that take one group, and not a list of them.
+const FIND_COORDINATOR_VERSION_MAX: i16 = 3;
+const OFFSET_FETCH_VERSION_MAX: i16 = 7;
+
+/// A topic's name and a partition's index.
+pub type TopicPartition = (TopicName, i32);
+
+/// Every member of the group must subscribe to the same topics.
+pub struct Member {
+    client: Client,
+    session: Session,
+    topics: BTreeMap<TopicName, Topic>,
+}
+
+struct Session {
+    group: GroupId,
+    /// Names the group in errors.
+    subject: String,
+    coordinator: Option<String>,
+    member_id: StrBytes,
+    generation: i32,
+}
+
+impl Member {
+    pub fn new(client: Client, group: &str, topics: &[Topic]) -> Self {
+        Self {
+            client,
+            session: Session {
+                group: GroupId(StrBytes::from_string(group.to_owned())),
+                subject: format!("group {group}"),
+                coordinator: None,
+                member_id: StrBytes::new(),
+                generation: -1,
+            },
+            topics: topics.iter().map(|t| (t.name.clone(), t.clone())).collect(),
+        }
+    }
+
+    /// Takes part in a rebalance and returns this member's partitions. As the leader it hands
+    /// out none until the group has `quorum` members, so that none of them starts early.
+    pub fn join(&mut self, quorum: usize) -> Result<BTreeSet<TopicPartition>, ClientError> {
+        let names = self.topics.keys().map(|name| name.0.clone()).collect();
+        let subscription = encode(&ConsumerProtocolSubscription::default().with_topics(names))?;
+        let topics = &self.topics;
+        loop {
+            let joined = self.session.run(&mut self.client, |session, client, at| {
+                let members = session.join(client, at, &subscription)?;
+                session.sync(client, at, assign(&members, topics, quorum)?)
+            });
+            match joined.as_ref().map_err(ClientError::code) {
+                Err(Some(ResponseError::MemberIdRequired | ResponseError::RebalanceInProgress)) => {
+                }
+                _ => return decode_assignment(joined?),
+            }
+        }
+    }
+
+    /// Fails with `RebalanceInProgress` when the member has to join again.
+    pub fn heartbeat(&mut self) -> Result<(), ClientError> {
+        self.session.run(&mut self.client, |session, client, at| {
+            let response = client.call(at, |_| {
+                HeartbeatRequest::default()
+                    .with_group_id(session.group.clone())
+                    .with_generation_id(session.generation)
+                    .with_member_id(session.member_id.clone())
+            })?;
+            check(response.error_code, &session.subject, None)
+        })
+    }
+
+    pub fn commit(&mut self, offsets: &BTreeMap<TopicPartition, i64>) -> Result<(), ClientError> {
+        let of_topic = |topic: &Topic| {
+            let partitions = offsets
+                .range((topic.name.clone(), 0)..=(topic.name.clone(), i32::MAX))
+                .map(|((_, index), offset)| {
+                    OffsetCommitRequestPartition::default()
+                        .with_partition_index(*index)
+                        .with_committed_offset(*offset)
+                });
+            OffsetCommitRequestTopic::default()
+                .with_name(topic.name.clone())
+                .with_topic_id(topic.id)
+                .with_partitions(partitions.collect())
+        };
+        self.session.run(&mut self.client, |session, client, at| {
+            let topics = self.topics.values().map(of_topic);
+            let response = client.call(at, |_| {
+                OffsetCommitRequest::default()
+                    .with_group_id(session.group.clone())
+                    .with_generation_id_or_member_epoch(session.generation)
+                    .with_member_id(session.member_id.clone())
+                    .with_topics(topics.filter(|t| !t.partitions.is_empty()).collect())
+            })?;
+            let mut partitions = response.topics.iter().flat_map(|t| &t.partitions);
+            partitions.try_for_each(|p| check(p.error_code, &session.subject, None))
+        })
+    }
+
+    /// Every offset that the group has committed.
+    pub fn committed(&mut self) -> Result<BTreeMap<TopicPartition, i64>, ClientError> {
+        self.session.run(&mut self.client, |session, client, at| {
+            let response = client.call_up_to(at, OFFSET_FETCH_VERSION_MAX, |_| {
+                OffsetFetchRequest::default()
+                    .with_group_id(session.group.clone())
+                    .with_topics(None)
+            })?;
+            check(response.error_code, &session.subject, None)?;
+            let mut offsets = BTreeMap::new();
+            for topic in &response.topics {
+                for partition in &topic.partitions {
+                    check(partition.error_code, &session.subject, None)?;
+                    let key = (topic.name.clone(), partition.partition_index);
+                    offsets.insert(key, partition.committed_offset);
+                }
+            }
+            Ok(offsets)
+        })
+    }
+
+    pub fn leave(mut self) -> Result<(), ClientError> {
+        self.session.run(&mut self.client, |session, client, at| {
+            let response = client.call(at, |version| {
+                let request = LeaveGroupRequest::default().with_group_id(session.group.clone());
+                let id = session.member_id.clone();
+                if version < 3 {
+                    request.with_member_id(id)
+                } else {
+                    request.with_members(vec![MemberIdentity::default().with_member_id(id)])
+                }
+            })?;
+            check(response.error_code, &session.subject, None)
+        })
+    }
+}
+
+impl Session {
+    /// Runs `attempt` against the coordinator's address, finding it again after each failure.
+    fn run<T>(
+        &mut self,
+        client: &mut Client,
+        mut attempt: impl FnMut(&mut Self, &mut Client, &str) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        client.retry(|client| {
+            let coordinator = match self.coordinator.take() {
+                Some(known) => known,
+                None => self.find_coordinator(client)?,
+            };
+            let outcome = attempt(self, client, &coordinator);
+            if !outcome.as_ref().is_err_and(ClientError::is_retriable) {
+                self.coordinator = Some(coordinator);
+            }
+            outcome
+        })
+    }
+
+    fn find_coordinator(&self, client: &mut Client) -> Result<String, ClientError> {
+        let seed = client.any_broker()?;
+        let response = client.call_up_to(&seed, FIND_COORDINATOR_VERSION_MAX, |_| {
+            FindCoordinatorRequest::default().with_key(self.group.0.clone())
+        })?;
+        check(response.error_code, &self.subject, response.error_message)?;
+        Ok(address(&response.host, response.port))
+    }
+
+    /// Returns the group's members to its leader, and none to the others.
+    fn join(
+        &mut self,
+        client: &mut Client,
+        coordinator: &str,
+        subscription: &Bytes,
+    ) -> Result<Vec<JoinGroupResponseMember>, ClientError> {
+        let protocol = JoinGroupRequestProtocol::default()
+            .with_name(ASSIGNOR)
+            .with_metadata(subscription.clone());
+        let request = JoinGroupRequest::default()
+            .with_group_id(self.group.clone())
+            .with_session_timeout_ms(SESSION_TIMEOUT_MS)
+            .with_rebalance_timeout_ms(client.timeout_ms())
+            .with_member_id(self.member_id.clone())
+            .with_protocol_type(PROTOCOL_TYPE)
+            .with_protocols(vec![protocol]);
+        let response = client.call(coordinator, |_| request)?;
+        if !response.member_id.is_empty() {
+            self.member_id = response.member_id;
+        }
+        check(response.error_code, &self.subject, None)?;
+        self.generation = response.generation_id;
+        Ok(response.members)
+    }
+
+    fn sync(
+        &self,
+        client: &mut Client,
+        coordinator: &str,
+        assignments: Vec<SyncGroupRequestAssignment>,
+    ) -> Result<Bytes, ClientError> {
+        let response = client.call(coordinator, |_| {
+            SyncGroupRequest::default()
+                .with_group_id(self.group.clone())
+                .with_generation_id(self.generation)
+                .with_member_id(self.member_id.clone())
+                .with_protocol_type(Some(PROTOCOL_TYPE))
+                .with_protocol_name(Some(ASSIGNOR))
+                .with_assignments(assignments)
+        })?;
+        check(response.error_code, &self.subject, None)?;
+        Ok(response.assignment)
+    }
+}
+
+/// Deals the partitions out in turn.
+fn assign(
+    members: &[JoinGroupResponseMember],
+    topics: &BTreeMap<TopicName, Topic>,
+    quorum: usize,
+) -> Result<Vec<SyncGroupRequestAssignment>, ClientError> {
+    let mut shares = vec![BTreeMap::<&TopicName, Vec<i32>>::new(); members.len()];
+    if members.len() >= quorum {
+        let partitions = topics
+            .values()
+            .flat_map(|topic| (0..topic.leaders.len() as i32).map(|index| (&topic.name, index)));
+        for (member, (name, index)) in (0..members.len()).cycle().zip(partitions) {
+            shares[member].entry(name).or_default().push(index);
+        }
+    }
+    let of_member = |(member, share): (&JoinGroupResponseMember, BTreeMap<&TopicName, _>)| {
+        let topics = share.into_iter().map(|(name, partitions)| {
+            consumer_protocol_assignment::TopicPartition::default()
+                .with_topic(name.clone())
+                .with_partitions(partitions)
+        });
+        let share =
+            ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect());
+        Ok(SyncGroupRequestAssignment::default()
+            .with_member_id(member.member_id.clone())
+            .with_assignment(encode(&share)?))
+    };
+    members.iter().zip(shares).map(of_member).collect()
+}
+
+/// A consumer protocol message opens with its version. Version 0 has all that is needed here.
+fn encode(message: &impl Encodable) -> Result<Bytes, ClientError> {
+    let mut out = vec![0, 0];
+    message
+        .encode(&mut out, 0)
+        .map_err(|error| ClientError::Protocol(format!("cannot encode for the group: {error}")))?;
+    Ok(out.into())
+}
+
+fn decode_assignment(mut bytes: Bytes) -> Result<BTreeSet<TopicPartition>, ClientError> {
+    // Later versions only add fields at the end. A member that was left out gets no bytes.
+    if bytes.try_get_i16().is_err() {
+        return Ok(BTreeSet::new());
+    }
+    let assignment = ConsumerProtocolAssignment::decode(&mut bytes, 0)
+        .map_err(|error| ClientError::Protocol(format!("malformed group assignment: {error}")))?;
+    let topics = assignment.assigned_partitions.iter();
+    Ok(topics
+        .flat_map(|t| t.partitions.iter().map(|index| (t.topic.clone(), *index)))
+        .collect())
+}

@@ -1,0 +1,188 @@
+//! A small blocking client for any Kafka-protocol cluster: connections, metadata, topics, offsets
+//! and classic groups. It owns finding the right broker and retrying; it never handles records.
+
+mod connection;
+mod group;
+mod metadata;
+mod topics;
+
+use std::collections::hash_map::Entry;
+use std::io;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{InitProducerIdRequest, TopicName};
+use kafka_protocol::protocol::{Request, StrBytes};
+use rustc_hash::FxHashMap;
+
+pub use connection::{Connection, RESPONSE_BYTES_MAX, Versions, encode_header};
+pub use group::{Member, TopicPartition};
+pub use metadata::{Edge, Leader, Metadata, Topic};
+pub use topics::NewTopic;
+
+/// The pause before another attempt, as the Java client's `retry.backoff.ms`.
+pub const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("{address}: {cause}")]
+    Io { address: String, cause: io::Error },
+    #[error("{subject}: {error}{}", .message.as_ref().map_or(String::new(), |m| format!(": {m}")))]
+    Refused {
+        subject: String,
+        error: ResponseError,
+        message: Option<StrBytes>,
+    },
+    #[error("{0}")]
+    Protocol(String),
+}
+
+impl ClientError {
+    /// The broker's error code, if it answered with one.
+    pub fn code(&self) -> Option<ResponseError> {
+        match self {
+            Self::Refused { error, .. } => Some(*error),
+            Self::Io { .. } | Self::Protocol(_) => None,
+        }
+    }
+
+    pub fn is_retriable(&self) -> bool {
+        match self {
+            Self::Io { .. } => true,
+            Self::Refused { error, .. } => error.is_retriable(),
+            Self::Protocol(_) => false,
+        }
+    }
+}
+
+/// Turns a response's error code into a result.
+fn check(code: i16, subject: &str, message: Option<StrBytes>) -> Result<(), ClientError> {
+    match ResponseError::try_from_code(code) {
+        None => Ok(()),
+        Some(error) => Err(ClientError::Refused {
+            subject: subject.to_owned(),
+            error,
+            message,
+        }),
+    }
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(StrBytes::from_string(name.to_owned()))
+}
+
+/// Connections to one cluster, opened on demand and kept until they fail.
+pub struct Client {
+    /// The bootstrap addresses and every broker learned since; the first one answered last.
+    seeds: Vec<String>,
+    connections: FxHashMap<String, Connection>,
+    timeout: Duration,
+}
+
+impl Client {
+    /// Fails at once if no bootstrap address answers. `timeout` bounds each request, and each
+    /// operation's retries.
+    pub fn connect(bootstrap: &[String], timeout: Duration) -> Result<Self, ClientError> {
+        let mut client = Self {
+            seeds: bootstrap.to_vec(),
+            connections: FxHashMap::default(),
+            timeout,
+        };
+        client.any_broker()?;
+        Ok(client)
+    }
+
+    /// A client for the same cluster with connections of its own, for another thread.
+    pub fn sibling(&self) -> Self {
+        self.with_timeout(self.timeout)
+    }
+
+    /// A sibling with another timeout.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            seeds: self.seeds.clone(),
+            connections: FxHashMap::default(),
+            timeout,
+        }
+    }
+
+    /// Sends one request, built for the newest version that both sides speak.
+    pub fn call<R: Request>(
+        &mut self,
+        address: &str,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, ClientError> {
+        self.call_up_to(address, R::VERSIONS.max, build)
+    }
+
+    fn call_up_to<R: Request>(
+        &mut self,
+        address: &str,
+        version_max: i16,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, ClientError> {
+        let connection = self.connection(address)?;
+        let version = connection.versions().newest::<R>(version_max)?;
+        let response = connection.call(version, &build(version));
+        if response.is_err() {
+            self.connections.remove(address);
+        }
+        response
+    }
+
+    /// Asks for the id and epoch of a new idempotent producer.
+    pub fn init_producer(&mut self) -> Result<(i64, i16), ClientError> {
+        self.retry(|client| {
+            let address = client.any_broker()?;
+            let response = client.call(&address, |_| {
+                InitProducerIdRequest::default()
+                    .with_transactional_id(None)
+                    .with_transaction_timeout_ms(i32::MAX)
+            })?;
+            check(response.error_code, "getting a producer id", None)?;
+            Ok((response.producer_id.0, response.producer_epoch))
+        })
+    }
+
+    /// Repeats `attempt` until it succeeds, fails for good or runs out of time.
+    pub fn retry<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let deadline = Instant::now() + self.timeout;
+        loop {
+            match attempt(self) {
+                Err(error) if error.is_retriable() && Instant::now() < deadline => {
+                    thread::sleep(RETRY_BACKOFF);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn timeout_ms(&self) -> i32 {
+        i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX)
+    }
+
+    fn connection(&mut self, address: &str) -> Result<&mut Connection, ClientError> {
+        Ok(match self.connections.entry(address.to_owned()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Connection::open(address, self.timeout)?),
+        })
+    }
+
+    /// The address of some broker that accepts a connection.
+    fn any_broker(&mut self) -> Result<String, ClientError> {
+        let mut failure = ClientError::Protocol("no bootstrap address was given".to_owned());
+        for _ in 0..self.seeds.len() {
+            let address = self.seeds[0].clone();
+            match self.connection(&address) {
+                Ok(_) => return Ok(address),
+                Err(error) => failure = error,
+            }
+            self.seeds.rotate_left(1);
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,87 @@
+//! Creating and deleting topics. Both can be repeated safely, so a lost response is just retried.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Client, ClientError, check};
+
+/// Kafka's controller refuses a request that makes more than 10,000 metadata records.
+const PARTITIONS_PER_REQUEST: usize = 1000;
+
+pub struct NewTopic {
+    pub partitions: i32,
+    /// `None` takes the broker's default.
+    pub replication_factor: Option<i16>,
+    pub configs: Vec<(String, String)>,
+}
+
+impl Client {
+    /// Creates those of the topics that do not exist. Their leaders may take a moment to appear.
+    pub fn create_topics(
+        &mut self,
+        names: &[TopicName],
+        new: &NewTopic,
+    ) -> Result<(), ClientError> {
+        let configs = new.configs.iter().map(|(key, value)| {
+            CreatableTopicConfig::default()
+                .with_name(StrBytes::from_string(key.clone()))
+                .with_value(Some(StrBytes::from_string(value.clone())))
+        });
+        let template = CreatableTopic::default()
+            .with_num_partitions(new.partitions)
+            .with_replication_factor(new.replication_factor.unwrap_or(-1))
+            .with_configs(configs.collect());
+        let topics_per_request = (PARTITIONS_PER_REQUEST / new.partitions.max(1) as usize).max(1);
+        for names in names.chunks(topics_per_request) {
+            self.retry(|client| {
+                let topics = names.iter().map(|n| template.clone().with_name(n.clone()));
+                let request = CreateTopicsRequest::default()
+                    .with_topics(topics.collect())
+                    .with_timeout_ms(client.timeout_ms());
+                let controller = client.controller()?;
+                for topic in client.call(&controller, |_| request)?.topics {
+                    if topic.error_code != ResponseError::TopicAlreadyExists.code() {
+                        let subject = format!("creating topic {}", topic.name.0);
+                        check(topic.error_code, &subject, topic.error_message)?;
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Deletes those of the topics that exist.
+    pub fn delete_topics(&mut self, names: &[TopicName]) -> Result<(), ClientError> {
+        self.retry(|client| {
+            let request = DeleteTopicsRequest::default().with_timeout_ms(client.timeout_ms());
+            let controller = client.controller()?;
+            let response = client.call(&controller, |version| {
+                if version < 6 {
+                    return request.with_topic_names(names.to_vec());
+                }
+                let topic =
+                    |name: &TopicName| DeleteTopicState::default().with_name(Some(name.clone()));
+                request.with_topics(names.iter().map(topic).collect())
+            })?;
+            for topic in response.responses {
+                if topic.error_code != ResponseError::UnknownTopicOrPartition.code() {
+                    let subject = format!("deleting topic {}", topic.name.unwrap_or_default().0);
+                    check(topic.error_code, &subject, topic.error_message)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn controller(&mut self) -> Result<String, ClientError> {
+        let mut metadata = self.metadata(&[])?;
+        match metadata.brokers.remove(&metadata.controller) {
+            Some(address) => Ok(address),
+            None => self.any_broker(),
+        }
+    }
+}

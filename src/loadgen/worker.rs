@@ -1,0 +1,277 @@
+//! One thread's event loop over its share of the producers' and consumers' connections.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use kafka_protocol::protocol::Request;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use super::batches::Batches;
+use super::consumer::Consumer;
+use super::latency::Latencies;
+use super::link::Link;
+use super::pacer::Pacer;
+use super::producer::{Next, Producer};
+use super::run::{Run, nanos};
+use crate::client::Connection;
+
+/// A connection's token is its position: the producers', then the consumers'.
+const TIMER: Token = Token(usize::MAX);
+
+/// How often a worker looks for overdue requests and for the word to stop.
+const UPKEEP: Duration = Duration::from_millis(100);
+
+/// How often paused producers look at the progress of groups on other threads.
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// The shortest sleep between records, as a share of the linger and at most. Waking for each
+/// record of a high rate would cost more than sending it.
+const TICKS_PER_LINGER: u64 = 10;
+const TICK_NS_MAX: u64 = 100_000;
+
+/// So that a rate beyond the generator's reach cannot keep it from its sockets.
+const RECORDS_PER_TURN_MAX: usize = 65_536;
+
+/// Records of a fixed rate that may wait to be sent. Each takes 8 bytes.
+const BACKLOG_RECORDS_MAX: u64 = 50_000_000;
+
+pub struct Worker<'a> {
+    poll: Poll,
+    /// The timeout of `poll` counts only whole milliseconds.
+    timer: TimerFd,
+    timer_ns: u64,
+    pub batches: Option<Batches>,
+    pub pacer: Option<Pacer>,
+    /// All the producers are added before any consumer.
+    pub producers: Vec<Producer<'a>>,
+    pub consumers: Vec<Consumer>,
+    pub latencies: Latencies,
+    ready: Ready,
+}
+
+/// The connections that may have something to send, now or at a known time.
+#[derive(Default)]
+struct Ready {
+    queue: VecDeque<usize>,
+    queued: Vec<bool>,
+    alarms: BinaryHeap<Reverse<(u64, usize)>>,
+    last_alarm_ns: Vec<u64>,
+}
+
+impl Ready {
+    fn all(connections: usize) -> Self {
+        Self {
+            queue: (0..connections).collect(),
+            queued: vec![true; connections],
+            alarms: BinaryHeap::new(),
+            last_alarm_ns: vec![u64::MAX; connections],
+        }
+    }
+
+    fn push(&mut self, token: usize) {
+        if !std::mem::replace(&mut self.queued[token], true) {
+            self.queue.push_back(token);
+        }
+    }
+
+    fn push_at(&mut self, token: usize, at_ns: u64) {
+        if std::mem::replace(&mut self.last_alarm_ns[token], at_ns) != at_ns {
+            self.alarms.push(Reverse((at_ns, token)));
+        }
+    }
+
+    fn pop(&mut self) -> Option<usize> {
+        self.queue
+            .pop_front()
+            .inspect(|token| self.queued[*token] = false)
+    }
+
+    fn next_alarm_ns(&self) -> u64 {
+        self.alarms
+            .peek()
+            .map_or(u64::MAX, |Reverse((at_ns, _))| *at_ns)
+    }
+
+    fn ring(&mut self, now_ns: u64) {
+        while self.next_alarm_ns() <= now_ns
+            && let Some(Reverse((_, token))) = self.alarms.pop()
+        {
+            self.push(token);
+        }
+    }
+}
+
+impl Worker<'_> {
+    pub fn new() -> Result<Self> {
+        let poll = Poll::new()?;
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+        let descriptor = timer.as_fd().as_raw_fd();
+        poll.registry()
+            .register(&mut SourceFd(&descriptor), TIMER, Interest::READABLE)?;
+        Ok(Self {
+            poll,
+            timer,
+            timer_ns: u64::MAX,
+            batches: None,
+            pacer: None,
+            producers: Vec::new(),
+            consumers: Vec::new(),
+            latencies: Latencies::default(),
+            ready: Ready::default(),
+        })
+    }
+
+    /// Opens the link of the next producer or consumer to be added.
+    pub fn link<R: Request>(&self, address: &str, timeout: Duration) -> Result<Link> {
+        let token = Token(self.producers.len() + self.consumers.len());
+        Link::new::<R>(
+            Connection::open(address, timeout)?,
+            self.poll.registry(),
+            token,
+        )
+    }
+
+    /// Works until the run is stopped.
+    pub fn work(&mut self, run: &Run) -> Result<()> {
+        self.ready = Ready::all(self.producers.len() + self.consumers.len());
+        let mut events = Events::with_capacity(1024);
+        let mut producing = true;
+        let mut upkeep_ns = 0;
+        while !run.stopped.load(SeqCst) {
+            let now_ns = run.now_ns();
+            if now_ns >= upkeep_ns {
+                self.check_waits(run, now_ns)?;
+                upkeep_ns = now_ns + nanos(UPKEEP);
+            }
+            self.deal_records(run, now_ns);
+            self.ready.ring(now_ns);
+            let longest = self.send(run)?;
+            if producing && run.all_claimed() && self.producers.iter().all(Producer::is_idle) {
+                producing = false;
+                run.producing_workers.fetch_sub(1, SeqCst);
+                run.conductor.unpark();
+            }
+            let timeout = if self.set_timer(run, now_ns)? {
+                longest
+            } else {
+                Duration::ZERO
+            };
+            match self.poll.poll(&mut events, Some(timeout)) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                outcome => outcome?,
+            }
+            for event in &events {
+                if event.token() == TIMER {
+                    self.timer_ns = u64::MAX;
+                    continue;
+                }
+                let Token(token) = event.token();
+                match token.checked_sub(self.producers.len()) {
+                    None => self.producers[token].on_event(event, run, &mut self.latencies.ack)?,
+                    Some(at) => self.consumers[at].on_event(event, run, &mut self.latencies)?,
+                }
+                self.ready.push(token);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the producers the records of a fixed rate that have come due.
+    fn deal_records(&mut self, run: &Run, now_ns: u64) {
+        let Some(pacer) = &mut self.pacer else { return };
+        for (token, due_ns) in std::iter::from_fn(|| pacer.pop(now_ns)).take(RECORDS_PER_TURN_MAX) {
+            if run.claim(1) == 0 {
+                self.pacer = None;
+                return;
+            }
+            if self.producers[token].accept(due_ns) {
+                self.ready.push(token);
+            }
+        }
+    }
+
+    /// Gives each ready connection a turn. Returns how long the worker may then sleep.
+    fn send(&mut self, run: &Run) -> Result<Duration> {
+        let claimed_max = self.claimed_max(run).unwrap_or(u64::MAX);
+        let mut longest = UPKEEP;
+        for _ in 0..self.ready.queue.len() {
+            let Some(token) = self.ready.pop() else { break };
+            let next = match (self.producers.get_mut(token), &mut self.batches) {
+                (Some(producer), Some(batches)) => producer.send(run, batches, claimed_max)?,
+                _ => {
+                    let consumer = &mut self.consumers[token - self.producers.len()];
+                    consumer.send(run)?.map_or(Next::Event, Next::At)
+                }
+            };
+            match next {
+                Next::Event => {}
+                Next::At(at_ns) => self.ready.push_at(token, at_ns),
+                Next::Now => {
+                    self.ready.push(token);
+                    longest = Duration::ZERO;
+                }
+                Next::Paused => {
+                    self.ready.push(token);
+                    longest = longest.min(PAUSE);
+                }
+            }
+        }
+        Ok(longest)
+    }
+
+    /// How many records the run may have claimed before the slowest group is too far behind.
+    fn claimed_max(&self, run: &Run) -> Option<u64> {
+        let (producing, batches) = (run.load.producing.as_ref()?, self.batches.as_ref()?);
+        let lag_batches = producing.max_lag_bytes / batches.full_bytes as u64;
+        let lag_records = lag_batches.saturating_mul(batches.full_records.into());
+        Some(run.slowest_group()?.saturating_add(lag_records))
+    }
+
+    /// Arranges to wake for the next record or alarm. Returns false if that time has come already.
+    fn set_timer(&mut self, run: &Run, turn_ns: u64) -> Result<bool> {
+        let linger_ns = run.load.producing.as_ref().map_or(0, |p| nanos(p.linger));
+        let tick_ns = turn_ns + (linger_ns / TICKS_PER_LINGER).min(TICK_NS_MAX);
+        let record_ns = self.pacer.as_ref().map_or(u64::MAX, Pacer::next_ns);
+        let wake_ns = record_ns.min(self.ready.next_alarm_ns()).max(tick_ns);
+        if wake_ns >= self.timer_ns {
+            return Ok(true);
+        }
+        let wait = Duration::from_nanos(wake_ns.saturating_sub(run.now_ns()));
+        if !wait.is_zero() {
+            self.timer
+                .set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
+            self.timer_ns = wake_ns;
+        }
+        Ok(!wait.is_zero())
+    }
+
+    fn check_waits(&self, run: &Run, now_ns: u64) -> Result<()> {
+        self.producers
+            .iter()
+            .try_for_each(|p| p.check_waits(run, now_ns))?;
+        self.consumers
+            .iter()
+            .try_for_each(|c| c.check_waits(run, now_ns))?;
+        let Some(pacer) = &self.pacer else {
+            return Ok(());
+        };
+        let backlogs = || self.producers.iter().map(Producer::waiting);
+        let records: u64 = backlogs().map(|waiting| waiting.records()).sum();
+        let oldest_ns = backlogs()
+            .filter_map(|w| w.oldest_ns())
+            .fold(pacer.next_ns(), u64::min);
+        let late = Duration::from_nanos(now_ns.saturating_sub(oldest_ns));
+        ensure!(
+            records <= BACKLOG_RECORDS_MAX && late <= run.load.timeout,
+            "the rate is not sustained: {records} records wait to be sent, the oldest for {late:.1?}"
+        );
+        Ok(())
+    }
+}
