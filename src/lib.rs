@@ -1,13 +1,22 @@
 //! Tailrace: a Kafka broker. docs/architecture.md maps the modules.
 
+pub mod api;
+pub mod broker;
+pub mod cli;
 pub mod client;
 pub mod cluster;
 pub mod config;
 pub mod controller;
 pub mod datadir;
 pub mod group;
+pub mod io;
 pub mod loadgen;
+pub mod log;
 pub mod metadata;
+pub mod net;
+pub mod protocol;
 pub mod records;
 pub mod replica;
+pub mod runtime;
+pub mod shard;
 pub mod store;

@@ -1,0 +1,266 @@
+//! Serves one client connection. Responses leave in the order of their requests.
+//!
+//! Produce requests that follow each other are under way together. Any other request waits for
+//! those before it and runs alone, so it sees what they did, as it would in Kafka.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, anyhow, bail};
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::select;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
+use kafka_protocol::protocol::{Decodable, StrBytes};
+
+use super::fetch::Fetcher;
+use super::{Context, Node, api_versions, produce, table};
+use crate::io::{Handle, Io};
+use crate::net::{self, Frame, FrameReader, ReadError, SendError};
+use crate::protocol::{ProduceRequest, RequestHeader, ResponseFrames};
+
+/// For every API but Produce. A decoded request can take thirty times the memory of its frame.
+const CONTROL_FRAME_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// Past this many unanswered Produce requests the connection is not read.
+const PRODUCES_UNDER_WAY_MAX: usize = 64;
+/// How long an unfinished frame may hold part of the shard's memory.
+const LARGE_FRAME_TIME_MAX: Duration = Duration::from_secs(60);
+
+/// Returns when the connection is to be closed.
+pub async fn serve(node: Rc<Node>, socket: Handle) {
+    let io = node.shard.io.clone();
+    let Ok(peer) = io.driver().peer_address(&socket) else {
+        return;
+    };
+    let produce_max = node.shard.config.request_max_bytes;
+    let limit = move |key| {
+        if key == ApiKey::Produce as i16 {
+            produce_max
+        } else {
+            produce_max.min(CONTROL_FRAME_BYTES_MAX)
+        }
+    };
+    let activity = Activity {
+        latest: Cell::new(io.now()),
+        large_frame_since: Cell::new(None),
+    };
+    let watchdog = activity.watch(&io, node.shard.config.connection_idle);
+    let mut connection = Connection {
+        inbound: Inbound {
+            frames: FrameReader::new(io.clone(), socket.clone(), node.requests.clone(), limit),
+            activity: &activity,
+        },
+        node,
+        socket,
+        peer,
+        produces: VecDeque::new(),
+        fetcher: Fetcher::default(),
+        out: ResponseFrames::default(),
+    };
+    if let (Err(error), _) = select(pin!(connection.run()), pin!(watchdog))
+        .await
+        .factor_first()
+        && !is_hang_up(&error)
+    {
+        net::log_refusal(
+            &io,
+            format_args!("closing the connection from {peer}: {error:#}"),
+        );
+    }
+}
+
+fn is_hang_up(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(ReadError::Closed | ReadError::Io(_))
+    ) || matches!(error.downcast_ref(), Some(SendError::Socket(_)))
+}
+
+struct Activity {
+    latest: Cell<Instant>,
+    large_frame_since: Cell<Option<Instant>>,
+}
+
+impl Activity {
+    /// Returns once the connection has been idle or stuck for too long.
+    async fn watch(&self, io: &Io, idle_max: Duration) -> anyhow::Result<()> {
+        loop {
+            let idle_at = self.latest.get() + idle_max;
+            let stuck_at = self.large_frame_since.get().unwrap_or(io.now()) + LARGE_FRAME_TIME_MAX;
+            if io.now() >= stuck_at {
+                bail!("a request has been unfinished for {LARGE_FRAME_TIME_MAX:?}");
+            } else if io.now() >= idle_at {
+                return Ok(());
+            }
+            io.sleep_until(idle_at.min(stuck_at)).await;
+        }
+    }
+}
+
+struct Inbound<'a> {
+    frames: FrameReader,
+    activity: &'a Activity,
+}
+
+impl Inbound<'_> {
+    fn take_frame(&mut self) -> Result<Option<Frame>, ReadError> {
+        let frame = self.frames.take_frame();
+        self.activity
+            .large_frame_since
+            .set(self.frames.large_frame_since());
+        frame
+    }
+
+    fn poll_receive(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), ReadError>> {
+        let received = self.frames.poll_receive(context);
+        self.activity
+            .large_frame_since
+            .set(self.frames.large_frame_since());
+        received
+    }
+
+    /// Runs `task`, which may wait for long, unless the client hangs up first.
+    async fn while_open<T>(&mut self, task: impl Future<Output = T>) -> Result<T, ReadError> {
+        let mut task = pin!(task);
+        poll_fn(|context| {
+            if let Poll::Ready(value) = task.poll_unpin(context) {
+                return Poll::Ready(Ok(value));
+            }
+            while self.poll_receive(context)?.is_ready() {}
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+struct Connection<'a> {
+    node: Rc<Node>,
+    socket: Handle,
+    peer: SocketAddr,
+    inbound: Inbound<'a>,
+    produces: VecDeque<produce::Pending>,
+    fetcher: Fetcher,
+    out: ResponseFrames,
+}
+
+impl Connection<'_> {
+    async fn run(&mut self) -> anyhow::Result<()> {
+        loop {
+            while self.produces.len() < PRODUCES_UNDER_WAY_MAX
+                && let Some(frame) = self.inbound.take_frame()?
+            {
+                self.handle(frame).await?;
+            }
+            poll_fn(|context| -> Poll<anyhow::Result<()>> {
+                if self.poll_produces(context)?.is_ready() {
+                    return Poll::Ready(Ok(()));
+                }
+                self.inbound.poll_receive(context).map_err(Into::into)
+            })
+            .await?;
+            self.send().await?;
+        }
+    }
+
+    async fn handle(&mut self, frame: Frame) -> anyhow::Result<()> {
+        let Frame { mut bytes, permit } = frame;
+        let header = RequestHeader::decode(&mut bytes)?
+            .map_err(|key| anyhow!("there is no API with key {key}"))?;
+        let describe = || format!("{:?} version {}", header.key, header.version);
+        if header.key == ApiKey::Produce && table::is_served(&header) {
+            header.decode_rest(&mut bytes)?;
+            let request = ProduceRequest::decode(header.version, bytes).with_context(describe)?;
+            self.produces
+                .push_back(produce::start(&self.node, header, request, permit).await);
+            return Ok(());
+        }
+        while !self.produces.is_empty() {
+            poll_fn(|context| self.poll_produces(context)).await?;
+        }
+        self.send().await?;
+        // A fetch or a join may wait for long, and must not keep producers from the budget.
+        drop(permit);
+        self.handle_alone(header, bytes)
+            .await
+            .with_context(describe)?;
+        Ok(self.send().await?)
+    }
+
+    async fn handle_alone(&mut self, header: RequestHeader, mut body: Bytes) -> anyhow::Result<()> {
+        if !table::is_served(&header) {
+            if header.key != ApiKey::ApiVersions {
+                bail!("it is not supported");
+            }
+            return self.out.push(
+                &RequestHeader {
+                    version: 0,
+                    ..header
+                },
+                &api_versions::too_new(),
+            );
+        }
+        let client_id = header.decode_rest(&mut body)?;
+        if header.key == ApiKey::Fetch {
+            let request = FetchRequest::decode(&mut body, header.version)?;
+            drop((client_id, body));
+            let reply = self
+                .inbound
+                .while_open(
+                    self.fetcher
+                        .handle(&self.node.shard, header.version, request),
+                )
+                .await?;
+            self.out.push_fetch(&header, reply);
+            return Ok(());
+        }
+        let client_id = StrBytes::from_string(String::from_utf8_lossy(&client_id).into_owned());
+        let cx = Context {
+            node: self.node.clone(),
+            version: header.version,
+            client_id,
+            peer: self.peer,
+        };
+        // On the heap, so that an idle connection is not as large as the largest handler.
+        self.inbound
+            .while_open(Box::pin(table::dispatch(cx, header, body, &mut self.out)))
+            .await?
+    }
+
+    /// Ready once it has answered some of the oldest Produce requests.
+    fn poll_produces(&mut self, context: &mut task::Context<'_>) -> Poll<anyhow::Result<()>> {
+        let mut progress = Poll::Pending;
+        while let Some(oldest) = self.produces.front_mut()
+            && let Poll::Ready(outcomes) = oldest.outcomes.poll_unpin(context)
+        {
+            self.produces
+                .pop_front()
+                .expect("polled above")
+                .finish(outcomes, &mut self.out)?;
+            progress = Poll::Ready(Ok(()));
+        }
+        progress
+    }
+
+    async fn send(&mut self) -> Result<(), SendError> {
+        let (io, activity) = (&self.node.shard.io, self.inbound.activity);
+        let on_progress = || activity.latest.set(io.now());
+        on_progress();
+        if self.out.is_empty() {
+            return Ok(());
+        }
+        net::send(
+            io,
+            &self.socket,
+            self.out.take(),
+            &self.node.slow_readers,
+            on_progress,
+        )
+        .await
+    }
+}

@@ -1,0 +1,66 @@
+//! Kafka's APIs: one file for each, one table of versions, and the loop that serves a connection.
+
+mod api_versions;
+mod connection;
+mod fetch;
+mod list_offsets;
+mod produce;
+mod table;
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use kafka_protocol::protocol::StrBytes;
+
+pub use connection::serve;
+
+use crate::cluster::ClusterHandle;
+use crate::config::Endpoint;
+use crate::metadata::ClusterId;
+use crate::net::Budget;
+use crate::records::Validator;
+use crate::shard::Shard;
+
+/// The broker as one shard's connections see it.
+pub struct Node {
+    pub shard: Rc<Shard>,
+    pub cluster: ClusterHandle,
+    pub cluster_id: ClusterId,
+    /// Where clients are told to connect.
+    pub endpoint: Endpoint,
+    /// For requests that are being read or handled.
+    requests: Rc<Budget>,
+    /// For responses that their clients are slow to take.
+    slow_readers: Rc<Budget>,
+    validator: RefCell<Validator>,
+}
+
+impl Node {
+    /// Makes a shard's node, and provides it on the mesh.
+    pub fn install(
+        shard: Rc<Shard>,
+        cluster: ClusterHandle,
+        cluster_id: ClusterId,
+        endpoint: Endpoint,
+    ) {
+        let memory_bytes = shard.config.shards[shard.mesh.here().index()].memory_bytes;
+        shard.mesh.clone().provide(Rc::new(Node {
+            shard,
+            cluster,
+            cluster_id,
+            endpoint,
+            requests: Budget::new(memory_bytes),
+            slow_readers: Budget::new(memory_bytes),
+            validator: RefCell::default(),
+        }));
+    }
+}
+
+/// What a handler knows of a request besides its body.
+pub struct Context {
+    pub node: Rc<Node>,
+    pub version: i16,
+    pub client_id: StrBytes,
+    pub peer: SocketAddr,
+}

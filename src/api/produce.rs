@@ -1,0 +1,217 @@
+//! Produce (0). The connection's shard checks the batches, and their owners append them.
+
+use std::rc::Rc;
+
+use anyhow::bail;
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use kafka_protocol::ResponseError;
+
+use super::Node;
+use crate::io::ShardId;
+use crate::log::LogError;
+use crate::metadata::PartitionId;
+use crate::net::Permit;
+use crate::protocol::{
+    ProduceError, ProduceRequest, Produced, RequestHeader, ResponseFrames, TopicKey,
+};
+use crate::records::{BatchError, Rules, ValidBatch};
+use crate::shard::{ByOwner, Shard, log_error_code};
+
+const ZSTD_FROM: i16 = 7;
+/// Bytes that are checked, inflated ones included, before the shard's other work gets a turn.
+const CHECKED_BYTES_PER_TURN: u64 = 4 * 1024 * 1024;
+
+/// A request whose appends have all been started, in order.
+pub(super) struct Pending {
+    header: RequestHeader,
+    wants_response: bool,
+    topics: Vec<(TopicKey, usize)>,
+    partitions: Vec<Produced>,
+    pub outcomes: LocalBoxFuture<'static, Vec<Outcome>>,
+    _permit: Option<Permit>,
+}
+
+struct Append {
+    place: usize,
+    id: PartitionId,
+    batch: ValidBatch,
+}
+
+pub(super) struct Outcome {
+    place: usize,
+    log_start_offset: i64,
+    base_offset: Result<i64, LogError>,
+}
+
+pub(super) async fn start(
+    node: &Node,
+    header: RequestHeader,
+    request: ProduceRequest,
+    permit: Option<Permit>,
+) -> Pending {
+    let ProduceRequest {
+        acks,
+        topics,
+        partitions: batches,
+    } = request;
+    let mut partitions = Vec::with_capacity(batches.len());
+    let mut appends = ByOwner::new(&node.shard.mesh, batches.len());
+    let mut batches = batches.into_iter();
+    let mut checked_bytes = 0;
+    for (topic, count) in &topics {
+        for (index, records) in batches.by_ref().take(*count) {
+            let (size, inflated_before) = (
+                records.len() as u64,
+                node.validator.borrow().bytes_inflated(),
+            );
+            let place = partitions.len();
+            let error = check(node, header.version, acks, topic, index, records)
+                .map(|(owner, id, batch)| appends.push(owner, Append { place, id, batch }))
+                .err();
+            partitions.push(Produced {
+                index,
+                base_offset: -1,
+                log_start_offset: -1,
+                error,
+            });
+
+            checked_bytes += size + node.validator.borrow().bytes_inflated() - inflated_before;
+            if checked_bytes >= CHECKED_BYTES_PER_TURN {
+                checked_bytes = 0;
+                node.shard.io.yield_now().await;
+            }
+        }
+    }
+    let outcomes = appends.call(&node.shard.mesh, append_all).boxed_local();
+    Pending {
+        header,
+        wants_response: acks != 0,
+        topics,
+        partitions,
+        outcomes,
+        _permit: permit,
+    }
+}
+
+fn check(
+    node: &Node,
+    version: i16,
+    acks: i16,
+    topic: &TopicKey,
+    index: i32,
+    records: Bytes,
+) -> Result<(ShardId, PartitionId, ValidBatch), Box<ProduceError>> {
+    let routes = node.shard.route_table();
+    let route = routes.find(topic).map_err(bare)?;
+    let (owner, id) = route.locate(index).map_err(bare)?;
+    if !(-1..=1).contains(&acks) {
+        return Err(bare(ResponseError::InvalidRequiredAcks));
+    }
+    if route.topic.is_internal() {
+        return Err(explained(
+            ResponseError::InvalidTopicException,
+            "only the broker writes to its internal topics",
+        ));
+    }
+    let rules = Rules {
+        max_batch_bytes: route.config.max_message_bytes,
+        now_ms: node.shard.io.wall_ms(),
+        timestamp_before_max_ms: route.config.timestamp_before_max_ms,
+        timestamp_after_max_ms: route.config.timestamp_after_max_ms,
+        zstd_allowed: version >= ZSTD_FROM,
+    };
+    let batch = node
+        .validator
+        .borrow_mut()
+        .validate(records, &rules)
+        .map_err(refused)?;
+    Ok((owner, id, batch))
+}
+
+fn bare(code: ResponseError) -> Box<ProduceError> {
+    Box::new(ProduceError {
+        code,
+        message: None,
+        records: Vec::new(),
+    })
+}
+
+fn explained(code: ResponseError, message: impl ToString) -> Box<ProduceError> {
+    Box::new(ProduceError {
+        code,
+        message: Some(message.to_string()),
+        records: Vec::new(),
+    })
+}
+
+fn refused(error: BatchError) -> Box<ProduceError> {
+    Box::new(ProduceError {
+        records: error.record_errors(),
+        ..*explained(error.error_code(), &error)
+    })
+}
+
+/// Appends everything before it first waits, so that the next request's batches come after.
+fn append_all(shard: Rc<Shard>, appends: Vec<Append>) -> impl Future<Output = Vec<Outcome>> {
+    let mut uncommitted = Vec::new();
+    let mut outcomes = Vec::with_capacity(appends.len());
+    for Append { place, id, batch } in appends {
+        let Some(partition) = shard.partition(id) else {
+            outcomes.push(Outcome {
+                place,
+                log_start_offset: -1,
+                base_offset: Err(LogError::Deleted),
+            });
+            continue;
+        };
+        let (appended, log_start_offset) = (partition.append(batch), partition.log.start_offset());
+        if let Ok(appended) = &appended
+            && partition.log.committed_offset() < appended.end_offset
+        {
+            uncommitted.push((outcomes.len(), partition, appended.end_offset));
+        }
+        outcomes.push(Outcome {
+            place,
+            log_start_offset,
+            base_offset: appended.map(|appended| appended.base_offset),
+        });
+    }
+    async move {
+        for (index, partition, end_offset) in uncommitted {
+            if let Err(error) = partition.log.await_committed(end_offset).await {
+                outcomes[index].base_offset = Err(error);
+            }
+        }
+        outcomes
+    }
+}
+
+impl Pending {
+    /// A client that wants no response learns of an error by losing its connection.
+    pub fn finish(
+        mut self,
+        outcomes: Vec<Outcome>,
+        out: &mut ResponseFrames,
+    ) -> anyhow::Result<()> {
+        for outcome in outcomes {
+            let partition = &mut self.partitions[outcome.place];
+            partition.log_start_offset = outcome.log_start_offset;
+            match outcome.base_offset {
+                Ok(base_offset) => partition.base_offset = base_offset,
+                Err(error) => partition.error = Some(explained(log_error_code(&error), error)),
+            }
+        }
+        if self.wants_response {
+            out.push_produce(&self.header, &self.topics, &self.partitions);
+        } else if let Some(error) = self
+            .partitions
+            .iter()
+            .find_map(|partition| partition.error.as_ref())
+        {
+            bail!("a Produce request with acks=0 failed with {}", error.code);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! The APIs and versions that are served. What is advertised comes from here and nowhere else.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, Encodable};
+
+use super::Context;
+use crate::protocol::{RequestHeader, ResponseFrames};
+
+/// Each line names the module whose `handle` serves the API. The connection itself calls those of
+/// the first group, since they use its state.
+macro_rules! apis {
+    ($($own:ident $own_versions:expr;)* => $($key:ident $versions:expr, $module:ident;)*) => {
+        pub static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
+            $((ApiKey::$own, $own_versions),)*
+            $((ApiKey::$key, $versions),)*
+        ];
+
+        pub async fn dispatch(
+            cx: Context,
+            header: RequestHeader,
+            body: Bytes,
+            out: &mut ResponseFrames,
+        ) -> anyhow::Result<()> {
+            match header.key {
+                $(ApiKey::$key => run(cx, header, body, out, super::$module::handle).await,)*
+                other => unreachable!("{other:?} has no handler here"),
+            }
+        }
+    };
+}
+
+apis! {
+    Produce 3..=13;
+    Fetch 4..=18;
+    =>
+    ListOffsets 1..=11, list_offsets;
+    ApiVersions 0..=5, api_versions;
+}
+
+pub fn is_served(header: &RequestHeader) -> bool {
+    SERVED
+        .iter()
+        .any(|(key, versions)| *key == header.key && versions.contains(&header.version))
+}
+
+async fn run<Request: Decodable, Response: Encodable>(
+    cx: Context,
+    header: RequestHeader,
+    mut body: Bytes,
+    out: &mut ResponseFrames,
+    handle: impl AsyncFnOnce(Context, Request) -> Response,
+) -> anyhow::Result<()> {
+    // Bytes left over are ignored, as they are by Kafka. librdkafka sends some.
+    let request = Request::decode(&mut body, header.version)?;
+    out.push(&header, &handle(cx, request).await)
+}

@@ -1,0 +1,152 @@
+//! Appending: the sequence check, offsets, rolling, and the choice between journal and segment.
+//!
+//! It all happens in one step with no wait, so a retry cannot slip past its original.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::progress::Route;
+use super::segment::{Piece, Segment};
+use super::upkeep::Chore;
+use super::{Health, Log, LogError, State};
+use crate::metadata::LeaderEpoch;
+use crate::records::{BatchHeader, ValidBatch};
+use crate::replica::Verdict;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    pub base_offset: i64,
+    /// The batch may be acknowledged once the log is committed up to here.
+    pub end_offset: i64,
+}
+
+impl Log {
+    /// A batch that is already in the log gets the offsets that it has there.
+    pub fn append(
+        self: &Rc<Self>,
+        batch: ValidBatch,
+        epoch: LeaderEpoch,
+    ) -> Result<Appended, LogError> {
+        let (mut header, body) = batch.into_parts();
+        self.check_writable(header.size())?;
+        let base_offset = {
+            let state = self.state.borrow();
+            let end_offset = state.end().offset;
+            if let Verdict::Duplicate {
+                base_offset,
+                last_offset,
+            } = state.producers.check(&header, end_offset == 0)?
+            {
+                let end_offset = last_offset + 1;
+                return Ok(Appended {
+                    base_offset,
+                    end_offset,
+                });
+            }
+            end_offset
+        };
+        header.assign(base_offset, epoch.0);
+        self.place(&header, body);
+        let end_offset = header.last_offset() + 1;
+        Ok(Appended {
+            base_offset,
+            end_offset,
+        })
+    }
+
+    fn check_writable(&self, size: usize) -> Result<(), LogError> {
+        self.check_readable()?;
+        if self.storage.is_stopping() {
+            Err(LogError::Stopping)
+        } else if size as u64 > self.config().segment_bytes {
+            Err(LogError::LargerThanSegment)
+        } else if self.health.get() == Health::Stalled
+            || !(self.spec.is_internal || self.disk.has_room(self.io(), size))
+        {
+            Err(LogError::DiskFull)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Puts a batch that has its offsets at the end of the log.
+    pub(super) fn place(self: &Rc<Self>, header: &BatchHeader, body: Bytes) {
+        let now_ms = self.io().wall_ms();
+        if self
+            .state
+            .borrow_mut()
+            .active()
+            .must_roll_for(header, self.config(), now_ms)
+        {
+            self.roll();
+        }
+        self.disk.on_appended(header.size());
+        let is_durable = self.has_flush_policy();
+        let entry = self
+            .storage
+            .journal()
+            .and_then(|journal| journal.append(self.spec.id, header, &body, is_durable));
+        let journal_lap = entry.as_ref().map(|entry| entry.lap);
+        let must_flush = self.count_towards_flush(header);
+
+        self.advance(
+            |State {
+                 segments,
+                 progress,
+                 producers,
+             }| {
+                producers.apply(header, now_ms);
+                let segment = segments.back_mut().expect("a log has an active segment");
+                let start = segment.end();
+                let batch = segment.add(header, self.config().index_interval_bytes, now_ms);
+                let end_offset = segment.summary.end_offset;
+                let mut push = |lap, bytes| {
+                    segment.tail.push_back(Piece {
+                        end_offset,
+                        batch: batch.clone(),
+                        lap,
+                        bytes,
+                    })
+                };
+                let route = match entry {
+                    Some(entry) => {
+                        push(entry.lap, entry.batch);
+                        let durable = |chunk| Route::DurableJournal {
+                            chunk,
+                            lap: entry.lap,
+                        };
+                        entry.chunk.map_or(Route::Journal, durable)
+                    }
+                    None => {
+                        push(
+                            Piece::NOT_JOURNALED,
+                            Bytes::copy_from_slice(header.as_bytes()).into(),
+                        );
+                        push(Piece::NOT_JOURNALED, body.into());
+                        Route::Direct
+                    }
+                };
+                progress.on_appended(start, segment.end(), route, must_flush);
+            },
+        );
+
+        match journal_lap {
+            Some(lap) => self.write_behind(lap),
+            None => self.write_all(),
+        }
+        if is_durable {
+            self.schedule_flush(must_flush);
+        }
+    }
+
+    /// Closes the active segment, which is not empty, and starts the next.
+    pub(super) fn roll(self: &Rc<Self>) {
+        let mut state = self.state.borrow_mut();
+        state.active().index_max_timestamp();
+        let next = Segment::new(state.end().offset, self.io().wall_ms());
+        state.segments.push_back(next);
+        drop(state);
+        self.request(Chore::Checkpoint);
+    }
+}

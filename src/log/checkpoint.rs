@@ -1,0 +1,90 @@
+//! A log's `checkpoint` file: what its segments held, and its producers' state, at a moment when
+//! all of that was on the disk. Recovery trusts it, and reads only what came later.
+//!
+//! ```text
+//! version (4)  segment count (4)  segments (80 each)  producers  crc32c of all that (4)
+//! ```
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+
+use super::index::Index;
+use super::segment::{Segment, Summary};
+use super::{RecoveryError, State};
+use crate::replica::Producers;
+
+pub const FILE_NAME: &str = "checkpoint";
+pub const TEMPORARY_FILE_NAME: &str = "checkpoint.tmp";
+const VERSION: u32 = 1;
+
+#[derive(Default)]
+pub struct Checkpoint {
+    pub segments: Vec<Segment>,
+    pub producers: Producers,
+}
+
+pub fn encode(state: &State) -> Bytes {
+    let mut out = Vec::new();
+    out.put_u32(VERSION);
+    out.put_u32(state.segments.len() as u32);
+    for segment in &state.segments {
+        let summary = &segment.summary;
+        out.put_i64(segment.base_offset);
+        out.put_i64(summary.end_offset);
+        out.put_u32(summary.size);
+        out.put_i64(summary.first_timestamp);
+        out.put_i64(summary.max_timestamp);
+        out.put_i64(summary.max_timestamp_offset);
+        out.put_i64(summary.indexed_timestamp);
+        out.put_u32(summary.indexed_position);
+        out.put_i64(summary.created_ms);
+        out.put_i64(summary.modified_ms);
+        out.put_u32(segment.offsets.size());
+        out.put_u32(segment.times.size());
+    }
+    state.producers.encode(&mut out);
+    out.put_u32(crc32c::crc32c(&out));
+    out.into()
+}
+
+/// `None` if the file is damaged, in which case the whole log has to be read.
+pub fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
+    let Some((mut bytes, crc)) = file.split_last_chunk() else {
+        return Ok(None);
+    };
+    if crc32c::crc32c(bytes) != u32::from_be_bytes(*crc) {
+        return Ok(None);
+    }
+    match bytes.try_get_u32() {
+        Ok(VERSION) => {}
+        Ok(version) => return Err(RecoveryError::NewerFormat { version }),
+        Err(_) => return Ok(None),
+    }
+    let segments = bytes
+        .try_get_u32()
+        .and_then(|count| (0..count).map(|_| decode_segment(&mut bytes)).collect());
+    let parts = segments.ok().zip(Producers::decode(&mut bytes).ok());
+    Ok(parts.map(|(segments, producers)| Checkpoint {
+        segments,
+        producers,
+    }))
+}
+
+fn decode_segment(bytes: &mut &[u8]) -> Result<Segment, TryGetError> {
+    let mut segment = Segment::new(bytes.try_get_i64()?, 0);
+    segment.summary = Summary {
+        end_offset: bytes.try_get_i64()?,
+        size: bytes.try_get_u32()?,
+        first_timestamp: bytes.try_get_i64()?,
+        max_timestamp: bytes.try_get_i64()?,
+        max_timestamp_offset: bytes.try_get_i64()?,
+        indexed_timestamp: bytes.try_get_i64()?,
+        indexed_position: bytes.try_get_u32()?,
+        created_ms: bytes.try_get_i64()?,
+        modified_ms: bytes.try_get_i64()?,
+    };
+    segment.offsets = Index::of_offsets(bytes.try_get_u32()?);
+    segment.times = Index::of_times(bytes.try_get_u32()?);
+    segment.checkpointed = true;
+    segment.checkpointed_size = segment.summary.size;
+    Ok(segment)
+}

@@ -1,0 +1,304 @@
+//! A partition's records, in Kafka's segment files behind the shard's journal.
+//!
+//! A batch passes these points, each of which only moves forward:
+//!
+//! - *appended*: it has its offsets, and its bytes are in its segment's tail in memory;
+//! - *written*: the kernel holds it and all before it, in the journal or in the segment file, so it
+//!   outlives the process;
+//! - *flushed*: the disk holds it and all before it, in either place, so it outlives the host;
+//! - *committed*: written, and flushed too where `flush.messages` says so. Only now is it
+//!   acknowledged or read.
+//!
+//! Apart from those, it is *stored* once it is in the segment file and *synced* once that file is.
+
+mod append;
+mod checkpoint;
+mod directory;
+mod disk;
+mod flush;
+mod index;
+mod journal;
+mod progress;
+mod read;
+mod recovery;
+mod segment;
+mod storage;
+mod upkeep;
+mod write_behind;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+pub use append::Appended;
+pub use directory::{Found, partition_dir, scan_partition_dirs, write_topic_id};
+pub use journal::{JournalEntry, discard_journal, journal_path, list_journals, read_journal};
+pub use read::{Read, TimedOffset};
+pub use recovery::RecoveryError;
+pub use storage::{Storage, StorageConfig};
+
+use crate::config::LogConfig;
+use crate::io::{Handle, Io, OpenMode, Signal};
+use crate::metadata::PartitionId;
+use crate::replica::{Producers, SequenceError};
+use disk::Disk;
+use progress::{Mark, Progress};
+use segment::{FileKind, Segment};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("the partition has been deleted")]
+    Deleted,
+    #[error("the broker is stopping")]
+    Stopping,
+    #[error("the broker's disk is full")]
+    DiskFull,
+    #[error("the partition is offline after a disk error")]
+    Offline,
+    /// The batch may yet be stored.
+    #[error("the write did not finish")]
+    Unfinished,
+    #[error("the batch is larger than the topic's segments")]
+    LargerThanSegment,
+    #[error("the offset is outside the log")]
+    OffsetOutOfRange,
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error("cannot read the log: {0}")]
+    Unreadable(#[from] io::Error),
+}
+
+/// Told when there is more to read, or when the log's start or health has changed.
+pub trait Observer {
+    fn on_log_changed(&self);
+}
+
+/// What a log is and where it lives.
+pub struct LogSpec {
+    pub id: PartitionId,
+    pub dir: PathBuf,
+    pub config: Arc<LogConfig>,
+    /// May use the disk space that is kept from producers.
+    pub is_internal: bool,
+}
+
+pub struct Log {
+    spec: LogSpec,
+    storage: Rc<Storage>,
+    disk: Rc<Disk>,
+    state: RefCell<State>,
+    health: Cell<Health>,
+    writing: write_behind::Writing,
+    upkeep: upkeep::Upkeep,
+    flushing: flush::Flushing,
+    /// Anything that a task may wait for.
+    changed: Signal,
+    observer: RefCell<Option<Weak<dyn Observer>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Health {
+    Good,
+    /// Out of space or descriptors. Appends are refused, and the write is tried again.
+    Stalled,
+    /// A write or a sync failed, so the files cannot be trusted until they are recovered.
+    Failed,
+    Deleted,
+}
+
+struct State {
+    /// Never empty. The last is the active one.
+    segments: VecDeque<Segment>,
+    progress: Progress,
+    producers: Producers,
+}
+
+impl State {
+    fn active(&mut self) -> &mut Segment {
+        self.segments
+            .back_mut()
+            .expect("a log has an active segment")
+    }
+
+    fn end(&self) -> Mark {
+        self.segments
+            .back()
+            .expect("a log has an active segment")
+            .end()
+    }
+
+    fn start_offset(&self) -> i64 {
+        self.segments[0].base_offset
+    }
+
+    /// The place of the segment that holds `offset`, which is not below the log's start.
+    fn segment_index(&self, offset: i64) -> usize {
+        self.segments
+            .partition_point(|segment| segment.base_offset <= offset)
+            - 1
+    }
+
+    /// `None` once retention has deleted it.
+    fn segment(&mut self, base_offset: i64) -> Option<&mut Segment> {
+        let index =
+            (base_offset >= self.start_offset()).then(|| self.segment_index(base_offset))?;
+        Some(&mut self.segments[index])
+    }
+}
+
+impl Log {
+    /// A log with no records. It has no directory until it has something to put there.
+    pub fn empty(storage: &Rc<Storage>, spec: LogSpec) -> Rc<Log> {
+        let segment = Segment::new(0, storage.io.wall_ms());
+        let state = State {
+            progress: Progress::new(segment.end(), 0),
+            segments: VecDeque::from([segment]),
+            producers: Producers::default(),
+        };
+        Log::new(storage, spec, state)
+    }
+
+    fn new(storage: &Rc<Storage>, spec: LogSpec, state: State) -> Rc<Log> {
+        Rc::new(Log {
+            disk: storage.disk_of(&spec.dir),
+            spec,
+            storage: storage.clone(),
+            state: RefCell::new(state),
+            health: Cell::new(Health::Good),
+            writing: write_behind::Writing::default(),
+            upkeep: upkeep::Upkeep::default(),
+            flushing: flush::Flushing::default(),
+            changed: Signal::default(),
+            observer: RefCell::new(None),
+        })
+    }
+
+    pub fn set_observer(&self, observer: Weak<dyn Observer>) {
+        self.observer.replace(Some(observer));
+    }
+
+    pub fn start_offset(&self) -> i64 {
+        self.state.borrow().start_offset()
+    }
+
+    /// The offset after the last committed record.
+    pub fn committed_offset(&self) -> i64 {
+        self.state.borrow().progress.committed().offset
+    }
+
+    /// Waits until everything below `offset` is committed.
+    pub async fn await_committed(&self, offset: i64) -> Result<(), LogError> {
+        let outcome = || match self.health.get() {
+            Health::Deleted => Some(Err(LogError::Deleted)),
+            _ if self.committed_offset() >= offset => Some(Ok(())),
+            Health::Good => None,
+            Health::Stalled | Health::Failed => Some(Err(LogError::Unfinished)),
+        };
+        self.changed.until(outcome).await
+    }
+
+    pub fn check_readable(&self) -> Result<(), LogError> {
+        match self.health.get() {
+            Health::Good | Health::Stalled => Ok(()),
+            Health::Failed => Err(LogError::Offline),
+            Health::Deleted => Err(LogError::Deleted),
+        }
+    }
+
+    fn io(&self) -> &Io {
+        &self.storage.io
+    }
+
+    fn config(&self) -> &LogConfig {
+        &self.spec.config
+    }
+
+    /// For a segment that retention cannot have deleted since the caller last saw it.
+    fn with_segment<T>(&self, base_offset: i64, use_it: impl FnOnce(&mut Segment) -> T) -> T {
+        use_it(
+            self.state
+                .borrow_mut()
+                .segment(base_offset)
+                .expect("the segment is in the log"),
+        )
+    }
+
+    /// Tells waiting tasks and the observer that readers would now see something else.
+    fn announce(&self) {
+        self.changed.notify();
+        if let Some(observer) = self.observer.borrow().as_ref().and_then(Weak::upgrade) {
+            observer.on_log_changed();
+        }
+    }
+
+    /// Applies `change`, and announces it if it committed anything.
+    fn advance(&self, change: impl FnOnce(&mut State)) {
+        let before = self.committed_offset();
+        change(&mut self.state.borrow_mut());
+        if self.committed_offset() > before {
+            self.announce();
+        } else {
+            self.changed.notify();
+        }
+    }
+
+    /// Takes the log offline until the next start. After a failed sync Linux forgets which pages
+    /// were dirty, so trying again would report success for data that is lost.
+    fn fail(&self, error: &io::Error) {
+        if self.check_readable().is_ok() {
+            tracing::error!(
+                "{:?} is offline until the broker restarts: {error}",
+                self.spec.dir
+            );
+            self.health.set(Health::Failed);
+            self.storage.note_failure();
+            self.announce();
+        }
+    }
+
+    fn path(&self, base_offset: i64, kind: FileKind) -> PathBuf {
+        self.spec.dir.join(kind.file_name(base_offset))
+    }
+
+    /// One of a segment's files, through the shard's cache of open ones.
+    async fn file(&self, base_offset: i64, kind: FileKind, mode: OpenMode) -> io::Result<Handle> {
+        let key = (self.spec.id, base_offset, kind);
+        if let Some(file) = self.storage.files.borrow_mut().get(&key) {
+            return Ok(file.clone());
+        }
+        let file = self.io().open(&self.path(base_offset, kind), mode).await?;
+        // If the log was deleted meanwhile, the path may already be another topic's.
+        if self.health.get() == Health::Deleted || base_offset < self.start_offset() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        self.storage.files.borrow_mut().put(key, file.clone());
+        Ok(file)
+    }
+
+    /// Takes a segment's files out of the cache of open ones.
+    fn close_files(&self, base_offset: i64) {
+        for kind in FileKind::ALL {
+            self.storage
+                .files
+                .borrow_mut()
+                .pop(&(self.spec.id, base_offset, kind));
+        }
+    }
+}
+
+/// Whether an operation failed for lack of something that may come back, and changed nothing.
+fn is_shortage(error: &io::Error) -> bool {
+    let shortages = [
+        libc::ENOSPC,
+        libc::EDQUOT,
+        libc::EMFILE,
+        libc::ENFILE,
+        libc::ENOMEM,
+    ];
+    error
+        .raw_os_error()
+        .is_some_and(|code| shortages.contains(&code))
+}

@@ -1,0 +1,389 @@
+//! Opens a log after a stop or a crash.
+//!
+//! What the checkpoint describes is trusted. Every batch after that is checked, the log is cut at
+//! the first that is torn or out of place, and the journal's entries carry it on from there.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::{Buf, BytesMut};
+use rustc_hash::FxHashMap;
+
+use super::checkpoint::{self, Checkpoint};
+use super::progress::Progress;
+use super::segment::{FileKind, Segment};
+use super::upkeep::Chore;
+use super::{JournalEntry, Log, LogSpec, State, Storage};
+use crate::io::{Handle, Io, OpenMode};
+use crate::records::{BatchHeader, HEADER_BYTES};
+use crate::replica::Producers;
+
+/// Small enough to be checked while it is still in the CPU's cache.
+const SCAN_BLOCK_BYTES: u64 = 256 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecoveryError {
+    #[error("it was written in format version {version} by a newer Tailrace")]
+    NewerFormat { version: u32 },
+    #[error("its header is damaged. Removing the file loses the records that only it holds")]
+    DamagedJournal,
+    #[error(
+        "segment {0} is missing or damaged, though it was safely on the disk. Restore it, or remove \
+         the `checkpoint` file beside it to keep only the records before the damage"
+    )]
+    LostData(String),
+    #[error("the records in the journal could not be stored. Free some space if the disk is full")]
+    NotStored,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Log {
+    /// `has_dir` says whether the log's directory exists. Once this returns, `entries` are safe
+    /// without the journal.
+    pub async fn recover(
+        storage: &Rc<Storage>,
+        spec: LogSpec,
+        has_dir: bool,
+        mut entries: Vec<JournalEntry>,
+    ) -> Result<Rc<Log>, RecoveryError> {
+        let state = if has_dir {
+            Recovery::new(&storage.io, &spec)?.run().await?
+        } else {
+            None
+        };
+        let log = match state {
+            Some(state) => Log::new(storage, spec, state),
+            None => Log::empty(storage, spec),
+        };
+
+        entries.sort_unstable_by_key(|entry| entry.header.base_offset());
+        let end_offset = || log.state.borrow().end().offset;
+        for entry in entries {
+            // Those below the end are stored already. One above it follows a batch that was lost, so
+            // it was never acknowledged, or was lost to a power cut with no flush asked for.
+            if entry.header.base_offset() == end_offset() {
+                log.place(&entry.header, entry.body);
+            }
+        }
+        let is_synced = || log.state.borrow().progress.synced() >= end_offset();
+        if end_offset() > 0 && !log.store_all().await {
+            return Err(RecoveryError::NotStored);
+        }
+        if log.has_flush_policy() && !is_synced() {
+            log.finish(Chore::Sync).await;
+            if !is_synced() {
+                return Err(RecoveryError::NotStored);
+            }
+        }
+        Ok(log)
+    }
+}
+
+struct Recovery<'a> {
+    io: &'a Io,
+    spec: &'a LogSpec,
+    /// The sizes of the segment files by base offset, of the indexes, and of the checkpoint.
+    logs: BTreeMap<i64, u64>,
+    indexes: FxHashMap<(i64, FileKind), u64>,
+    checkpoint_bytes: Option<u64>,
+}
+
+/// Why a scan stopped.
+#[derive(PartialEq, Eq)]
+enum ScanEnd {
+    Clean,
+    /// The file ends inside a batch, as it does after any crash.
+    Partial,
+    Invalid,
+}
+
+impl<'a> Recovery<'a> {
+    fn new(io: &'a Io, spec: &'a LogSpec) -> io::Result<Recovery<'a>> {
+        let mut recovery = Recovery {
+            io,
+            spec,
+            logs: BTreeMap::new(),
+            indexes: FxHashMap::default(),
+            checkpoint_bytes: None,
+        };
+        for entry in io.driver().list_dir(&spec.dir)? {
+            match FileKind::parse(&entry.name) {
+                Some((base_offset, FileKind::Log)) => {
+                    recovery.logs.extend([(base_offset, entry.len)])
+                }
+                Some(index) => recovery.indexes.extend([(index, entry.len)]),
+                None if entry.name == checkpoint::FILE_NAME => {
+                    recovery.checkpoint_bytes = Some(entry.len)
+                }
+                None => {}
+            }
+        }
+        Ok(recovery)
+    }
+
+    fn dir(&self) -> &Path {
+        &self.spec.dir
+    }
+
+    async fn open(&self, base_offset: i64, kind: FileKind) -> io::Result<Handle> {
+        self.io
+            .open(
+                &self.dir().join(kind.file_name(base_offset)),
+                OpenMode::Existing,
+            )
+            .await
+    }
+
+    /// `None` if there are no segments.
+    async fn run(mut self) -> Result<Option<State>, RecoveryError> {
+        let Checkpoint {
+            segments: listed,
+            mut producers,
+        } = self.read_checkpoint().await?;
+        let synced = listed
+            .last()
+            .map_or(0, |segment| segment.summary.end_offset);
+        let first_present = self.logs.keys().next().copied();
+        let mut segments = VecDeque::new();
+        for segment in listed {
+            // Retention deletes from the front, and does not rewrite the checkpoint.
+            if first_present.is_none_or(|first| segment.base_offset >= first) {
+                segments.push_back(self.verify(segment).await?);
+            }
+        }
+
+        let resume_at = segments
+            .back()
+            .map(|segment| segment.base_offset)
+            .or(first_present);
+        let later = self.logs.split_off(&resume_at.unwrap_or(0));
+        if let Some(first) = segments.front() {
+            // A power cut brought back files that retention had deleted.
+            let deleted: Vec<_> = self
+                .logs
+                .range(..first.base_offset)
+                .map(|(base_offset, _)| *base_offset)
+                .collect();
+            self.remove_segments(&deleted).await?;
+        }
+        let mut cut_off = Vec::new();
+        for (base_offset, len) in later {
+            match segments.back_mut() {
+                Some(last) if last.base_offset == base_offset => {}
+                Some(last)
+                    if last.summary.end_offset != base_offset
+                        || last.summary.size == 0
+                        || !cut_off.is_empty() =>
+                {
+                    cut_off.push(base_offset);
+                    continue;
+                }
+                last => {
+                    last.into_iter().for_each(Segment::index_max_timestamp);
+                    segments.push_back(Segment::new(base_offset, self.io.wall_ms()));
+                }
+            }
+            let segment = segments.back_mut().expect("pushed above");
+            self.check_rest(segment, len, &mut producers).await?;
+        }
+        if !cut_off.is_empty() {
+            tracing::warn!(
+                "removing {} segments of {:?} that follow lost records",
+                cut_off.len(),
+                self.dir()
+            );
+            cut_off.reverse();
+            self.remove_segments(&cut_off).await?;
+        }
+        for segment in &mut segments {
+            self.trim_indexes(segment).await?;
+        }
+        // What is left belongs to segments that are gone, and a new segment could get the same name.
+        for (base_offset, kind) in self.indexes.keys() {
+            self.io
+                .unlink(&self.dir().join(kind.file_name(*base_offset)))
+                .await?;
+        }
+
+        let Some(end) = segments.back().map(Segment::end) else {
+            return Ok(None);
+        };
+        Ok(Some(State {
+            segments,
+            progress: Progress::new(end, synced),
+            producers,
+        }))
+    }
+
+    async fn read_checkpoint(&self) -> Result<Checkpoint, RecoveryError> {
+        let Some(len) = self.checkpoint_bytes else {
+            return Ok(Checkpoint::default());
+        };
+        let path = self.dir().join(checkpoint::FILE_NAME);
+        Ok(
+            checkpoint::decode(&self.io.read_file(&path, len).await?)?.unwrap_or_else(|| {
+                tracing::warn!("{path:?} is damaged, so the whole log is read");
+                Checkpoint::default()
+            }),
+        )
+    }
+
+    /// Checks that a checkpointed segment is all there, and rebuilds its indexes if they are not.
+    async fn verify(&self, mut segment: Segment) -> Result<Segment, RecoveryError> {
+        let (base_offset, summary) = (segment.base_offset, segment.summary);
+        let lost = || RecoveryError::LostData(FileKind::Log.file_name(base_offset));
+        if self
+            .logs
+            .get(&base_offset)
+            .is_none_or(|len| *len < summary.size.into())
+        {
+            return Err(lost());
+        }
+        let is_whole = |kind| {
+            let size = u64::from(segment.index(kind).size());
+            self.indexes
+                .get(&(base_offset, kind))
+                .is_some_and(|len| *len >= size)
+        };
+        if !FileKind::INDEXES.into_iter().all(is_whole) {
+            tracing::info!(
+                "rebuilding the indexes of {:?}",
+                self.dir().join(FileKind::Log.file_name(base_offset))
+            );
+            segment = Segment::new(base_offset, summary.created_ms);
+            let file = self.open(base_offset, FileKind::Log).await?;
+            if self
+                .scan(&mut segment, &file, summary.size.into(), |_| {})
+                .await?
+                != ScanEnd::Clean
+            {
+                return Err(lost());
+            }
+            segment.summary.modified_ms = summary.modified_ms;
+            if summary.indexed_timestamp == summary.max_timestamp {
+                segment.index_max_timestamp();
+            }
+        }
+        segment.stored = Some(summary.size);
+        Ok(segment)
+    }
+
+    /// Adds the good batches that the file has beyond the segment's known end, and cuts off the rest.
+    async fn check_rest(
+        &self,
+        segment: &mut Segment,
+        len: u64,
+        producers: &mut Producers,
+    ) -> io::Result<()> {
+        if len > segment.summary.size.into() {
+            let (file, now_ms) = (
+                self.open(segment.base_offset, FileKind::Log).await?,
+                self.io.wall_ms(),
+            );
+            let end = self
+                .scan(segment, &file, len, |header| {
+                    producers.apply(header, now_ms)
+                })
+                .await?;
+            let size = segment.summary.size;
+            if end != ScanEnd::Clean {
+                self.io.driver().truncate(&file, size.into())?;
+            }
+            // Good batches may have followed the bad one. They must not come back behind new ones.
+            if end == ScanEnd::Invalid {
+                let path = self
+                    .dir()
+                    .join(FileKind::Log.file_name(segment.base_offset));
+                tracing::warn!(
+                    "cutting {} damaged bytes off {path:?}",
+                    len - u64::from(size)
+                );
+                self.io.sync(file).await?;
+            }
+        }
+        segment.stored = Some(segment.summary.size);
+        Ok(())
+    }
+
+    async fn scan(
+        &self,
+        segment: &mut Segment,
+        file: &Handle,
+        len: u64,
+        mut on_batch: impl FnMut(&BatchHeader),
+    ) -> io::Result<ScanEnd> {
+        let mut buffer = BytesMut::new();
+        let mut needed = HEADER_BYTES;
+        loop {
+            let position = u64::from(segment.summary.size);
+            if position + needed as u64 > len {
+                return Ok(if position == len {
+                    ScanEnd::Clean
+                } else {
+                    ScanEnd::Partial
+                });
+            }
+            if buffer.len() < needed {
+                let range = position + buffer.len() as u64
+                    ..len.min(position + SCAN_BLOCK_BYTES.max(needed as u64));
+                buffer = self.io.read_into(file, range, buffer).await?;
+            }
+            // The checksum leaves out the length and the base offset, so those are checked apart.
+            let follows = |header: &BatchHeader| {
+                header.base_offset() == segment.summary.end_offset
+                    && header.last_offset() >= header.base_offset()
+                    && segment.can_index(header)
+            };
+            let Some(header) = BatchHeader::parse(&buffer).ok().filter(follows) else {
+                return Ok(ScanEnd::Invalid);
+            };
+            needed = header.size();
+            if let Some(body) = buffer.get(HEADER_BYTES..needed) {
+                if !header.crc_matches(body) {
+                    return Ok(ScanEnd::Invalid);
+                }
+                segment.add(
+                    &header,
+                    self.spec.config.index_interval_bytes,
+                    self.io.wall_ms(),
+                );
+                on_batch(&header);
+                buffer.advance(needed);
+                needed = HEADER_BYTES;
+            }
+        }
+    }
+
+    /// Cuts off index entries from after the checkpoint. They have been made again from the batches.
+    async fn trim_indexes(&mut self, segment: &mut Segment) -> io::Result<()> {
+        for kind in FileKind::INDEXES {
+            let (trusted, _) = segment.index(kind).pending();
+            if self
+                .indexes
+                .remove(&(segment.base_offset, kind))
+                .is_some_and(|len| len > trusted)
+            {
+                self.io
+                    .driver()
+                    .truncate(&self.open(segment.base_offset, kind).await?, trusted)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_segments(&self, base_offsets: &[i64]) -> io::Result<()> {
+        for base_offset in base_offsets {
+            self.io
+                .unlink(&self.dir().join(FileKind::Log.file_name(*base_offset)))
+                .await?;
+        }
+        if base_offsets.is_empty() {
+            Ok(())
+        } else {
+            self.io.sync_dir(self.dir()).await
+        }
+    }
+}

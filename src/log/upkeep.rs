@@ -1,0 +1,357 @@
+//! A log's slow disk work: writing indexes, syncing, checkpoints and retention.
+//!
+//! One worker at a time does a log's chores, so they never race each other. Appends and
+//! write-behind go on meanwhile.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::segment::FileKind;
+use super::{Health, Log, Storage, checkpoint, directory, is_shortage};
+use crate::io::{Handle, OpenMode};
+
+/// Below this, reading the log after a crash costs less than a periodic checkpoint would.
+const CHECKPOINT_MIN_BYTES: u64 = 256 * 1024;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub enum Chore {
+    Index = 1,
+    Sync = 2,
+    Checkpoint = 4,
+    Retention = 8,
+}
+
+/// A log's part in this.
+#[derive(Default)]
+pub struct Upkeep {
+    /// A set of [`Chore`]s.
+    due: Cell<u8>,
+    /// Those that failed for lack of space or descriptors.
+    put_off: Cell<u8>,
+    /// It is in the queue of chores, or a worker has it.
+    pub active: Cell<bool>,
+    /// How often a worker has had it.
+    passes: Cell<u64>,
+    /// The newest segment whose name is known to be on the disk.
+    named_segment: Cell<Option<i64>>,
+}
+
+enum ChoreError {
+    /// Nothing was lost, and it can be tried again.
+    Shortage,
+    Fault(io::Error),
+}
+
+impl From<io::Error> for ChoreError {
+    fn from(error: io::Error) -> ChoreError {
+        if is_shortage(&error) {
+            ChoreError::Shortage
+        } else {
+            ChoreError::Fault(error)
+        }
+    }
+}
+
+impl Storage {
+    async fn do_queued_chores(self: Rc<Self>) {
+        while let Some(log) = self.chores.next() {
+            log.do_chores(log.upkeep.due.take()).await;
+            log.upkeep.active.set(false);
+            log.changed.notify();
+            log.request_all(0);
+        }
+    }
+}
+
+impl Log {
+    /// Checkpoints the log if it has grown enough for that to shorten a recovery.
+    pub async fn checkpoint_if_grown(self: &Rc<Self>) {
+        if self.bytes_since_checkpoint() >= CHECKPOINT_MIN_BYTES {
+            self.finish(Chore::Checkpoint).await;
+        }
+    }
+
+    /// Makes the segments whole without the journal, and lets the next start read none of them.
+    /// False if that could not be done.
+    pub async fn close(self: &Rc<Self>) -> bool {
+        let is_checkpointed = || {
+            let state = self.state.borrow();
+            state.end().offset == 0 || state.segments.iter().all(|segment| segment.checkpointed)
+        };
+        self.await_chores().await;
+        if !is_checkpointed() {
+            self.finish(Chore::Checkpoint).await;
+        }
+        let is_closed = is_checkpointed() && self.health.get() == Health::Good;
+        if !is_closed {
+            self.storage.note_failure();
+        }
+        is_closed
+    }
+
+    /// Starts deleting the segments that are past retention, and forgets producers not seen since
+    /// `producers_before_ms`.
+    pub fn apply_retention(self: &Rc<Self>, producers_before_ms: i64) {
+        self.state
+            .borrow_mut()
+            .producers
+            .expire(producers_before_ms);
+        if self.expired_segments() > 0 {
+            self.request(Chore::Retention);
+        }
+    }
+
+    pub(super) fn request(self: &Rc<Self>, chore: Chore) {
+        self.request_all(chore as u8);
+    }
+
+    pub(super) async fn finish(self: &Rc<Self>, chore: Chore) {
+        self.request(chore);
+        self.await_chores().await;
+    }
+
+    /// Waits for the chores that are due now. Those that come up meanwhile do not prolong it.
+    async fn await_chores(&self) {
+        let upkeep = &self.upkeep;
+        // The pass that is running may have begun too early. The one after it has not.
+        let enough = upkeep.passes.get() + 2;
+        self.changed
+            .until(|| (!upkeep.active.get() || upkeep.passes.get() >= enough).then_some(()))
+            .await;
+    }
+
+    pub(super) fn resume_chores(self: &Rc<Self>) {
+        self.request_all(self.upkeep.put_off.take());
+    }
+
+    fn request_all(self: &Rc<Self>, chores: u8) {
+        let upkeep = &self.upkeep;
+        upkeep.due.update(|due| due | chores);
+        if upkeep.due.get() != 0
+            && self.check_readable().is_ok()
+            && !upkeep.active.replace(true)
+            && self.storage.chores.push(self.clone())
+        {
+            self.io()
+                .spawn_background(self.storage.clone().do_queued_chores());
+        }
+    }
+
+    async fn do_chores(self: &Rc<Self>, mut chores: u8) {
+        let has = |chores: u8, chore: Chore| chores & chore as u8 != 0;
+        if has(chores, Chore::Retention)
+            && self.expired_segments() == self.state.borrow().segments.len()
+        {
+            // An empty segment has to remain, to carry the log's end offset.
+            self.roll();
+            chores |= self.upkeep.due.take();
+        }
+        let result = if has(chores, Chore::Checkpoint) {
+            self.checkpoint().await
+        } else if has(chores, Chore::Sync) {
+            self.sync().await
+        } else if has(chores, Chore::Index) {
+            self.store_indexes(self.state_of(|state| state.end().segment))
+                .await
+                .map(drop)
+        } else {
+            Ok(())
+        };
+        self.on_chore_finished(result, chores & !(Chore::Retention as u8));
+        // Also when the rest failed, since this is what makes room on a full disk.
+        if has(chores, Chore::Retention) {
+            let result = self.delete_expired_segments().await;
+            self.on_chore_finished(result.map_err(ChoreError::from), Chore::Retention as u8);
+        }
+        self.upkeep.passes.update(|passes| passes + 1);
+    }
+
+    fn on_chore_finished(self: &Rc<Self>, result: Result<(), ChoreError>, chores: u8) {
+        match result {
+            Ok(()) => {}
+            Err(ChoreError::Fault(error)) => self.fail(&error),
+            Err(ChoreError::Shortage) => {
+                if self
+                    .upkeep
+                    .put_off
+                    .replace(self.upkeep.put_off.get() | chores)
+                    == 0
+                {
+                    let log = self.clone();
+                    self.io().spawn(async move {
+                        log.io().sleep(RETRY_PAUSE).await;
+                        log.resume_chores();
+                    });
+                }
+            }
+        }
+    }
+
+    fn state_of<T>(&self, read: impl FnOnce(&mut super::State) -> T) -> T {
+        read(&mut self.state.borrow_mut())
+    }
+
+    /// Any error is a fault here, lack of space too: the pages are no longer marked as dirty.
+    async fn sync_file(&self, file: Handle) -> Result<(), ChoreError> {
+        self.io().sync(file).await.map_err(ChoreError::Fault)
+    }
+
+    async fn sync_dir(&self, dir: &std::path::Path) -> Result<(), ChoreError> {
+        self.sync_file(self.io().open(dir, OpenMode::Directory).await?)
+            .await
+    }
+
+    /// Puts all that has been appended on the disk, in files that can be found after a power cut.
+    async fn sync(self: &Rc<Self>) -> Result<(), ChoreError> {
+        let (end, unsynced) = self.state_of(|state| {
+            let synced = state.progress.synced();
+            let unsynced = state.segments.iter().rev().take_while(|segment| {
+                segment.summary.end_offset > synced || segment.summary.size == 0
+            });
+            (
+                state.end(),
+                unsynced
+                    .map(|segment| segment.base_offset)
+                    .collect::<Vec<_>>(),
+            )
+        });
+        if !self.store_all().await {
+            return Err(ChoreError::Shortage);
+        }
+        for &base_offset in unsynced.iter().rev() {
+            self.sync_file(
+                self.file(base_offset, FileKind::Log, OpenMode::Existing)
+                    .await?,
+            )
+            .await?;
+        }
+        let named = self.upkeep.named_segment.get();
+        if named.is_none() {
+            let id_file = self.spec.dir.join(directory::ID_FILE_NAME);
+            self.sync_file(self.io().open(&id_file, OpenMode::Existing).await?)
+                .await?;
+            self.sync_dir(&self.disk.dir).await?;
+        }
+        if named != Some(end.segment) {
+            self.sync_dir(&self.spec.dir).await?;
+            self.upkeep.named_segment.set(Some(end.segment));
+        }
+        self.advance(|state| state.progress.on_synced(end.offset));
+        Ok(())
+    }
+
+    /// Writes a segment's pending index entries, and gives the two files.
+    async fn store_indexes(&self, base_offset: i64) -> Result<Vec<Handle>, ChoreError> {
+        let mut files = Vec::new();
+        for kind in FileKind::INDEXES {
+            let (position, entries) =
+                self.with_segment(base_offset, |segment| segment.index(kind).pending());
+            let mode = if position == 0 {
+                OpenMode::Create
+            } else {
+                OpenMode::Existing
+            };
+            let (file, len) = (self.file(base_offset, kind, mode).await?, entries.len());
+            self.io()
+                .write(&file, position, vec![entries.into()])
+                .await?;
+            self.with_segment(base_offset, |segment| segment.index(kind).on_stored(len));
+            files.push(file);
+        }
+        Ok(files)
+    }
+
+    async fn checkpoint(self: &Rc<Self>) -> Result<(), ChoreError> {
+        let (contents, changed) = self.state_of(|state| {
+            let changed = state
+                .segments
+                .iter()
+                .filter(|segment| !segment.checkpointed);
+            let changed: Vec<_> = changed
+                .map(|segment| (segment.base_offset, segment.summary))
+                .collect();
+            (checkpoint::encode(state), changed)
+        });
+        self.sync().await?;
+        for (base_offset, _) in &changed {
+            for file in self.store_indexes(*base_offset).await? {
+                self.sync_file(file).await?;
+            }
+        }
+        // The rename need not be synced: the checkpoint before it is true too.
+        let temporary = self.spec.dir.join(checkpoint::TEMPORARY_FILE_NAME);
+        self.sync_file(self.io().write_file(&temporary, contents).await?)
+            .await?;
+        self.io()
+            .rename(&temporary, &self.spec.dir.join(checkpoint::FILE_NAME))
+            .await?;
+        for (base_offset, summary) in changed {
+            self.with_segment(base_offset, |segment| {
+                segment.checkpointed = segment.summary == summary;
+                segment.checkpointed_size = summary.size;
+            });
+        }
+        Ok(())
+    }
+
+    fn bytes_since_checkpoint(&self) -> u64 {
+        let state = self.state.borrow();
+        let changed = state
+            .segments
+            .iter()
+            .rev()
+            .take_while(|segment| !segment.checkpointed);
+        changed
+            .map(|segment| u64::from(segment.summary.size - segment.checkpointed_size))
+            .sum()
+    }
+
+    /// How many of the oldest segments are past retention, by Kafka's rules.
+    fn expired_segments(&self) -> usize {
+        let (state, config) = (self.state.borrow(), self.config());
+        let mut size: u64 = match config.retention_bytes {
+            Some(_) => state
+                .segments
+                .iter()
+                .map(|segment| u64::from(segment.summary.size))
+                .sum(),
+            None => 0,
+        };
+        let committed = state.progress.committed().offset;
+        let expired = state.segments.iter().take_while(|segment| {
+            size = size.saturating_sub(segment.summary.size.into());
+            let age_ms = self.io().wall_ms().saturating_sub(segment.newest_ms());
+            let is_past = config.retention_ms.is_some_and(|limit| age_ms > limit)
+                || config.retention_bytes.is_some_and(|limit| size >= limit);
+            is_past && segment.summary.size > 0 && segment.summary.end_offset <= committed
+        });
+        expired.count()
+    }
+
+    /// Oldest first, so that a crash leaves no hole.
+    async fn delete_expired_segments(&self) -> io::Result<()> {
+        for _ in 0..self.expired_segments() {
+            // The next segment's file has to be there to mark where the log now starts.
+            let has_successor = self.state_of(|state| {
+                state
+                    .segments
+                    .get(1)
+                    .is_some_and(|next| next.stored.is_some())
+            });
+            if !has_successor || self.check_readable().is_err() {
+                break;
+            }
+            let base_offset = self.start_offset();
+            self.state_of(|state| state.segments.pop_front());
+            self.announce();
+            self.close_files(base_offset);
+            for kind in FileKind::ALL {
+                self.io().unlink(&self.path(base_offset, kind)).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! The Fetch response, versions 4 to 18, written around its records so that they are not copied.
+
+use bytes::BufMut;
+use kafka_protocol::ResponseError;
+
+use super::{RequestHeader, ResponseFrames, TopicKey};
+use crate::io::Slices;
+
+const FLEXIBLE_FROM: i16 = 12;
+
+#[derive(Debug, Default)]
+pub struct FetchReply {
+    pub error: Option<ResponseError>,
+    pub session_id: i32,
+    pub is_read_committed: bool,
+    pub partitions: Vec<FetchedPartition>,
+}
+
+#[derive(Debug)]
+pub struct FetchedPartition {
+    pub topic: TopicKey,
+    pub index: i32,
+    pub offsets: Result<PartitionOffsets, ResponseError>,
+    pub records: Slices,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartitionOffsets {
+    pub high_watermark: i64,
+    pub log_start_offset: i64,
+}
+
+impl ResponseFrames {
+    pub fn push_fetch(&mut self, request: &RequestHeader, mut reply: FetchReply) {
+        let (version, flexible) = (request.version, request.version >= FLEXIBLE_FROM);
+        let same_topic = |one: &FetchedPartition, next: &FetchedPartition| one.topic == next.topic;
+        self.frame(request, |frames| {
+            let mut out = frames.writer(flexible);
+            let throttle_time_ms = 0;
+            out.bytes.put_i32(throttle_time_ms);
+            if version >= 7 {
+                out.bytes
+                    .put_i16(reply.error.map_or(0, |error| error.code()));
+                out.bytes.put_i32(reply.session_id);
+            }
+            out.count(Some(reply.partitions.chunk_by(same_topic).count()));
+            for partitions in reply.partitions.chunk_by_mut(same_topic) {
+                let mut out = frames.writer(flexible);
+                out.topic(&partitions[0].topic);
+                out.count(Some(partitions.len()));
+                for partition in partitions {
+                    frames.fetched_partition(version, reply.is_read_committed, partition);
+                }
+                frames.writer(flexible).no_tagged_fields();
+            }
+            frames.writer(flexible).no_tagged_fields();
+        });
+    }
+
+    fn fetched_partition(
+        &mut self,
+        version: i16,
+        is_read_committed: bool,
+        partition: &mut FetchedPartition,
+    ) {
+        let mut out = self.writer(version >= FLEXIBLE_FROM);
+        let offsets = partition.offsets.unwrap_or(PartitionOffsets {
+            high_watermark: -1,
+            log_start_offset: -1,
+        });
+        out.bytes.put_i32(partition.index);
+        out.bytes
+            .put_i16(partition.offsets.err().map_or(0, |error| error.code()));
+        out.bytes.put_i64(offsets.high_watermark);
+        let last_stable_offset = offsets.high_watermark;
+        out.bytes.put_i64(last_stable_offset);
+        if version >= 5 {
+            out.bytes.put_i64(offsets.log_start_offset);
+        }
+        // Kafka's list of aborted transactions is null unless it was asked for or the topic is unknown.
+        let lists_aborted = match partition.offsets {
+            Ok(_) => is_read_committed,
+            Err(error) => matches!(
+                error,
+                ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId
+            ),
+        };
+        out.count(lists_aborted.then_some(0));
+        if version >= 11 {
+            let preferred_read_replica = -1;
+            out.bytes.put_i32(preferred_read_replica);
+        }
+        // Never null, which some clients cannot read.
+        out.count(Some(partition.records.len()));
+        self.insert(std::mem::take(&mut partition.records));
+        self.writer(version >= FLEXIBLE_FROM).no_tagged_fields();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+    use kafka_protocol::messages::{ApiKey, FetchResponse, TopicName};
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::metadata::TopicId;
+
+    #[test]
+    fn a_response_has_the_bytes_that_the_generated_encoder_gives() {
+        let records = Bytes::from(vec![9; 200]);
+        let good = PartitionData::default()
+            .with_high_watermark(8)
+            .with_last_stable_offset(8)
+            .with_log_start_offset(2);
+        let bad = PartitionData::default()
+            .with_error_code(1)
+            .with_high_watermark(-1)
+            .with_aborted_transactions(None);
+        let topic = |name: &'static str, partitions| {
+            let topic = FetchableTopicResponse::default().with_topic(TopicName(name.into()));
+            topic
+                .with_topic_id(Uuid::from_u128(name.len() as u128))
+                .with_partitions(partitions)
+        };
+        let expected = FetchResponse::default().with_responses(vec![
+            topic(
+                "a",
+                vec![
+                    good.clone().with_records(Some(records.clone())),
+                    good.with_partition_index(1),
+                ],
+            ),
+            topic("bb", vec![bad]),
+        ]);
+        for version in 4..=18 {
+            let offsets = Ok(PartitionOffsets {
+                high_watermark: 8,
+                log_start_offset: 2,
+            });
+            let partition = |name: &'static str, index, offsets, records: Bytes| {
+                let id = TopicKey::Id(TopicId(Uuid::from_u128(name.len() as u128)));
+                let topic = if version >= 13 {
+                    id
+                } else {
+                    TopicKey::Name(name.into())
+                };
+                FetchedPartition {
+                    topic,
+                    index,
+                    offsets,
+                    records: records.into(),
+                }
+            };
+            let partitions = vec![
+                partition("a", 0, offsets, records.clone()),
+                partition("a", 1, offsets, Bytes::new()),
+                partition("bb", 0, Err(ResponseError::OffsetOutOfRange), Bytes::new()),
+            ];
+            let session_id = if version >= 7 { 77 } else { 0 };
+            let header = RequestHeader {
+                key: ApiKey::Fetch,
+                version,
+                correlation_id: 5,
+            };
+            let (mut ours, mut theirs) = (ResponseFrames::default(), ResponseFrames::default());
+            ours.push_fetch(
+                &header,
+                FetchReply {
+                    error: None,
+                    session_id,
+                    is_read_committed: true,
+                    partitions,
+                },
+            );
+            theirs
+                .push(&header, &expected.clone().with_session_id(session_id))
+                .unwrap();
+            assert_eq!(ours.take_bytes(), theirs.take_bytes(), "version {version}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Kafka's primitive types. *Flexible* versions write lengths as varints and add tagged fields.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::TopicKey;
+use crate::metadata::TopicId;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the request ends too early")]
+    Truncated,
+    #[error("the request has a bad length")]
+    BadLength,
+    #[error("the request has text that is not UTF-8")]
+    NotUtf8,
+    #[error("the request names more than {0} topics and partitions")]
+    TooManyEntries(usize),
+}
+
+impl From<TryGetError> for DecodeError {
+    fn from(_: TryGetError) -> DecodeError {
+        DecodeError::Truncated
+    }
+}
+
+pub struct Reader<'a> {
+    pub bytes: &'a mut Bytes,
+    pub flexible: bool,
+}
+
+impl Reader<'_> {
+    fn varint(&mut self) -> Result<u32, DecodeError> {
+        let mut value = 0;
+        for shift in [0, 7, 14, 21, 28] {
+            let byte = self.bytes.try_get_u8()?;
+            value |= u32::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(DecodeError::BadLength)
+    }
+
+    /// `None` is null. No length or count can exceed the bytes that are left.
+    fn length(&mut self, fixed_bytes: usize) -> Result<Option<usize>, DecodeError> {
+        let length = if self.flexible {
+            i64::from(self.varint()?) - 1
+        } else {
+            self.bytes.try_get_int(fixed_bytes)?
+        };
+        match usize::try_from(length) {
+            Ok(length) if length > self.bytes.len() => Err(DecodeError::Truncated),
+            length => Ok(length.ok()),
+        }
+    }
+
+    pub fn count(&mut self) -> Result<usize, DecodeError> {
+        self.length(4)?.ok_or(DecodeError::BadLength)
+    }
+
+    pub fn nullable_bytes(&mut self) -> Result<Option<Bytes>, DecodeError> {
+        Ok(self.length(4)?.map(|length| self.bytes.split_to(length)))
+    }
+
+    /// A string's bytes, unchecked.
+    pub fn nullable_string(&mut self) -> Result<Option<Bytes>, DecodeError> {
+        Ok(self.length(2)?.map(|length| self.bytes.split_to(length)))
+    }
+
+    pub fn topic(&mut self, by_id: bool) -> Result<TopicKey, DecodeError> {
+        if by_id {
+            return Ok(TopicKey::Id(TopicId(Uuid::from_u128(
+                self.bytes.try_get_u128()?,
+            ))));
+        }
+        let name = self
+            .nullable_string()?
+            .filter(|name| name.len() <= i16::MAX as usize);
+        let name = StrBytes::from_utf8(name.ok_or(DecodeError::BadLength)?);
+        name.map(TopicKey::Name).map_err(|_| DecodeError::NotUtf8)
+    }
+
+    pub fn skip_tagged_fields(&mut self) -> Result<(), DecodeError> {
+        if self.flexible {
+            for _ in 0..self.varint()? {
+                self.varint()?;
+                let size = self.varint()? as usize;
+                if size > self.bytes.len() {
+                    return Err(DecodeError::Truncated);
+                }
+                self.bytes.advance(size);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Writer<'a> {
+    pub bytes: &'a mut BytesMut,
+    pub flexible: bool,
+}
+
+impl Writer<'_> {
+    fn length(&mut self, length: Option<usize>, fixed_bytes: usize) {
+        if self.flexible {
+            let mut rest = length.map_or(0, |length| length + 1);
+            while rest >= 0x80 {
+                self.bytes.put_u8(rest as u8 | 0x80);
+                rest >>= 7;
+            }
+            self.bytes.put_u8(rest as u8);
+        } else {
+            self.bytes
+                .put_int(length.map_or(-1, |length| length as i64), fixed_bytes);
+        }
+    }
+
+    /// The length of an array or of a run of bytes. `None` is null.
+    pub fn count(&mut self, count: Option<usize>) {
+        self.length(count, 4);
+    }
+
+    pub fn nullable_string(&mut self, text: Option<&str>) {
+        self.length(text.map(str::len), 2);
+        self.bytes.put_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    pub fn topic(&mut self, topic: &TopicKey) {
+        match topic {
+            TopicKey::Name(name) => self.nullable_string(Some(name)),
+            TopicKey::Id(id) => self.bytes.put_slice(id.0.as_bytes()),
+        }
+    }
+
+    pub fn no_tagged_fields(&mut self) {
+        if self.flexible {
+            self.bytes.put_u8(0);
+        }
+    }
+}

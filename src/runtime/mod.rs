@@ -1,0 +1,158 @@
+//! Shard threads: a pinned glommio executor each, whose main task drives the shard's own ring.
+//!
+//! This is the only module that names glommio or io-uring.
+
+mod background;
+mod descriptor;
+mod driver;
+mod ring;
+
+use std::io;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use glommio::{LocalExecutorBuilder, Placement};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::config::ShardConfig;
+use crate::io::{Doorbell, Mailboxes, Mesh, Reactor, ShardId};
+use background::Background;
+pub use descriptor::adopt;
+use driver::LinuxDriver;
+use ring::{Ring, Wait};
+
+/// glommio refuses to start with less.
+const LOCKED_MEMORY_MIN_BYTES: u64 = 512 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RuntimeError {
+    #[error(
+        "io_uring is blocked or too old ({0}). Tailrace needs Linux 6.1 or later, the sysctl \
+         kernel.io_uring_disabled at 0, and a seccomp profile that allows the io_uring system calls"
+    )]
+    IoUring(io::Error),
+    #[error(
+        "the locked-memory limit is {0} bytes, and io_uring needs {LOCKED_MEMORY_MIN_BYTES}. \
+         Raise it with `ulimit -l` or systemd's LimitMEMLOCK"
+    )]
+    LockedMemory(u64),
+    #[error("cannot start shard {shard} on CPU {cpu}: {cause}")]
+    Shard {
+        shard: ShardId,
+        cpu: usize,
+        cause: String,
+    },
+}
+
+/// Starts a thread for each shard. They run until the process ends.
+pub fn start(shards: &[ShardConfig]) -> Result<Mailboxes, RuntimeError> {
+    Ring::probe().map_err(RuntimeError::IoUring)?;
+    if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_MEMLOCK)
+        && limit < LOCKED_MEMORY_MIN_BYTES
+    {
+        return Err(RuntimeError::LockedMemory(limit));
+    }
+    let mailboxes = Mailboxes::new(shards.len());
+    for (shard, config) in mailboxes.shards().zip(shards) {
+        start_shard(shard, config.clone(), mailboxes.clone()).map_err(|cause| {
+            RuntimeError::Shard {
+                shard,
+                cpu: config.cpu,
+                cause,
+            }
+        })?;
+    }
+    Ok(mailboxes)
+}
+
+fn start_shard(shard: ShardId, config: ShardConfig, mailboxes: Mailboxes) -> Result<(), String> {
+    let (report, started) = mpsc::channel();
+    let run = move || {
+        // glommio's own rings carry only its timers, so they get the least that it accepts.
+        let executor = LocalExecutorBuilder::new(Placement::Fixed(config.cpu))
+            .io_memory(0)
+            .ring_depth(8)
+            .make();
+        match executor {
+            Err(error) => drop(report.send(Err(error.to_string()))),
+            Ok(executor) => executor.run(async {
+                match DataPlane::new(&config) {
+                    Err(error) => drop(report.send(Err(error.to_string()))),
+                    Ok(plane) => {
+                        Mesh::join(plane.reactor.io().clone(), shard, mailboxes);
+                        drop(report.send(Ok(())));
+                        plane.run().await;
+                    }
+                }
+            }),
+        }
+    };
+    let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
+    thread.spawn(run).map_err(|error| error.to_string())?;
+    started.recv().map_err(|error| error.to_string())?
+}
+
+/// The task that works in turns: reap completions, run what is ready, submit everything at once.
+struct DataPlane {
+    driver: Rc<LinuxDriver>,
+    reactor: Reactor,
+    doorbell: Arc<Doorbell>,
+    busy_poll: Duration,
+}
+
+impl DataPlane {
+    fn new(config: &ShardConfig) -> io::Result<DataPlane> {
+        let interrupt = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
+        let ring = Ring::new(config.ring_depth, config.cpu, interrupt.clone())?;
+        let doorbell = Doorbell::new(move || {
+            interrupt.write(1).expect("an eventfd counts far higher");
+        });
+        let background = Background::new(doorbell.clone());
+        let driver = Rc::new(LinuxDriver { ring, background });
+        Ok(DataPlane {
+            reactor: Reactor::new(driver.clone(), doorbell.clone()),
+            driver,
+            doorbell,
+            busy_poll: config.busy_poll,
+        })
+    }
+
+    async fn run(mut self) {
+        let mut last_work = Instant::now();
+        loop {
+            self.reactor.turn();
+            if self.driver.background.is_runnable() {
+                glommio::executor().yield_task_queue_now().await;
+                self.reactor.release_yielded();
+                self.doorbell.ring();
+            }
+            let now = self.reactor.io().now();
+            if self.doorbell.has_rung() {
+                last_work = now;
+            }
+            let wait = if now - last_work < self.busy_poll || !self.doorbell.try_sleep() {
+                Wait::No
+            } else {
+                let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+                self.reactor
+                    .next_deadline()
+                    .map(left)
+                    .map_or(Wait::Forever, Wait::AtMost)
+            };
+            self.driver.ring.enter(wait);
+            // From here on a wake needs no system call.
+            self.doorbell.reset();
+            if self
+                .driver
+                .ring
+                .reap(|token, result| self.reactor.complete(token, result))
+                > 0
+                && !self.busy_poll.is_zero()
+            {
+                last_work = Instant::now();
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A fetch's work on the shard that owns the partitions.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+
+use super::Watch;
+use crate::io::Slice;
+use crate::log::Read;
+use crate::metadata::PartitionId;
+use crate::protocol::PartitionOffsets;
+use crate::shard::{Partition, Shard, log_error_code};
+
+/// Each keeps a file open until the response is sent. The rest are read by the next fetch.
+const FILES_PER_FETCH_MAX: usize = 1024;
+/// Reads from files that are made before the shard's other work gets a turn.
+const FILES_PER_TURN: usize = 64;
+
+pub struct ReadOrder {
+    pub watch: Watch,
+    pub id: PartitionId,
+    pub leader_epoch: i32,
+    pub offset: i64,
+    pub max_bytes: usize,
+}
+
+pub struct ReadResult {
+    pub slot: u32,
+    pub outcome: Result<(PartitionOffsets, Read), ResponseError>,
+}
+
+/// Reads in order until `budget` bytes are found. Later partitions report only their offsets.
+pub fn read_all(
+    shard: Rc<Shard>,
+    orders: Vec<ReadOrder>,
+    budget: usize,
+) -> impl Future<Output = Vec<ReadResult>> {
+    // Before any wait, so that no change goes unseen and no removal overtakes its watch.
+    let watch = |order: &ReadOrder| {
+        let partition = shard.partition(order.id)?;
+        partition.watches.borrow_mut().insert(order.watch);
+        Some(partition)
+    };
+    let partitions: Vec<_> = orders.iter().map(watch).collect();
+    async move {
+        let mut results = Vec::with_capacity(orders.len());
+        let (mut bytes, mut files) = (0, 0);
+        for (order, partition) in orders.iter().zip(partitions) {
+            let has_room = (bytes == 0 || bytes < budget)
+                && files < FILES_PER_FETCH_MAX / shard.mesh.shard_count().min(16);
+            let max_bytes = has_room.then(|| order.max_bytes.min(budget.saturating_sub(bytes)));
+            let outcome = match partition {
+                Some(partition) => read_one(&partition, order, max_bytes).await,
+                None => Err(ResponseError::UnknownTopicOrPartition),
+            };
+            if let Ok((_, read)) = &outcome {
+                // A batch that is over the limit goes out only if it comes first.
+                if bytes == 0 || Some(read.first_batch_bytes) <= max_bytes {
+                    bytes += read.records.len();
+                }
+                if matches!(read.records.parts().first(), Some(Slice::File { .. })) {
+                    files += 1;
+                    if files % FILES_PER_TURN == 0 {
+                        shard.io.yield_now().await;
+                    }
+                }
+            }
+            results.push(ReadResult {
+                slot: order.watch.slot,
+                outcome,
+            });
+        }
+        results
+    }
+}
+
+async fn read_one(
+    partition: &Partition,
+    order: &ReadOrder,
+    max_bytes: Option<usize>,
+) -> Result<(PartitionOffsets, Read), ResponseError> {
+    partition.check_epoch(order.leader_epoch)?;
+    let log = &partition.log;
+    let read = match max_bytes {
+        Some(max_bytes) => log.read(order.offset, max_bytes).await,
+        None => log.check_holds(order.offset).map(|()| Read::default()),
+    };
+    let offsets = PartitionOffsets {
+        high_watermark: log.committed_offset(),
+        log_start_offset: log.start_offset(),
+    };
+    Ok((offsets, read.map_err(|error| log_error_code(&error))?))
+}
+
+pub fn unwatch_all(shard: Rc<Shard>, watches: Vec<(PartitionId, Watch)>) {
+    for (id, watch) in watches {
+        if let Some(partition) = shard.partition(id) {
+            partition.watches.borrow_mut().remove(&watch);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One fetch over a set: reading what is due, waiting for enough, and keeping to the byte limits.
+
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+
+use super::owner::{ReadOrder, read_all};
+use super::set::{FetchSet, Found};
+use crate::log::Read;
+use crate::protocol::{FetchedPartition, PartitionOffsets};
+use crate::shard::ByOwner;
+
+#[derive(Clone, Copy)]
+pub struct FetchLimits {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub deadline: Instant,
+}
+
+/// What one fetch has come to so far.
+#[derive(Default)]
+struct Tally {
+    /// The slots that have something in `found`, and those of them that hold records.
+    touched: Vec<u32>,
+    holding: Vec<u32>,
+    bytes: usize,
+    /// Partitions that do not exist. As in Kafka, they do not end the wait for the others.
+    unknown: usize,
+    /// An error, or records that no wait would add to.
+    is_urgent: bool,
+}
+
+impl FetchSet {
+    /// The partitions that the client has to hear of. If this is dropped, the set must be too.
+    pub async fn fetch(&mut self, limits: FetchLimits) -> Vec<FetchedPartition> {
+        let io = self.shard.io.clone();
+        let mut tally = Tally::default();
+        let mut has_let_go = false;
+        loop {
+            self.read_due(&mut tally, limits.max_bytes).await;
+            let is_enough = tally.bytes >= limits.min_bytes || tally.is_urgent;
+            if is_enough || tally.unknown >= self.slots.len() || io.now() >= limits.deadline {
+                break;
+            }
+            // A parked fetch only counts its records, so that it holds no memory and no file.
+            for key in tally.holding.drain(..) {
+                let found = self.slots[key as usize]
+                    .found
+                    .as_mut()
+                    .expect("it was touched");
+                found.counted_bytes += std::mem::take(&mut found.read.records).len();
+                has_let_go = true;
+            }
+            let has_woken = || (!self.woken.slots.borrow().is_empty()).then_some(());
+            if io
+                .within(limits.deadline, self.woken.signal.until(has_woken))
+                .await
+                .is_none()
+            {
+                break;
+            }
+        }
+        if has_let_go {
+            for key in std::mem::take(&mut tally).touched {
+                self.slots[key as usize].found = None;
+                self.slots[key as usize].quiet_at = None;
+                self.make_due(key);
+            }
+            self.read_due(&mut tally, limits.max_bytes).await;
+        }
+        self.report(tally.touched, limits.max_bytes)
+    }
+
+    async fn read_due(&mut self, tally: &mut Tally, budget: usize) {
+        let (shard, woken) = (self.shard.clone(), self.woken.clone());
+        for key in woken.slots.borrow_mut().drain(..) {
+            if let Some(slot) = self.slots.get_mut(key as usize) {
+                slot.quiet_at = None;
+                self.make_due(key);
+            }
+        }
+        let mut due = std::mem::take(&mut self.due);
+        due.retain(|key| {
+            self.slots
+                .get_mut(*key as usize)
+                .is_some_and(|slot| std::mem::take(&mut slot.is_due))
+        });
+        due.sort_unstable_by_key(|key| self.slots[*key as usize].turn);
+
+        let mut orders = ByOwner::new(&shard.mesh, due.len());
+        for key in due.drain(..) {
+            let watch = self.watch(key);
+            let slot = &mut self.slots[key as usize];
+            let Some((offset, max_bytes)) = slot.unread() else {
+                continue;
+            };
+            let was_known = slot.place.take().is_some();
+            let place = shard
+                .route_table()
+                .find(&slot.topic)
+                .and_then(|route| route.locate(slot.index));
+            match place {
+                Ok((owner, id)) => {
+                    slot.place = Some((owner, id));
+                    let leader_epoch = slot.wanted.leader_epoch;
+                    orders.push(
+                        owner,
+                        ReadOrder {
+                            watch,
+                            id,
+                            leader_epoch,
+                            offset,
+                            max_bytes,
+                        },
+                    );
+                }
+                Err(error) => {
+                    tally.unknown += 1;
+                    tally.is_urgent |= was_known;
+                    self.note(tally, key, Err(error));
+                }
+            }
+        }
+        self.due = due;
+
+        for result in orders
+            .call(&shard.mesh, move |shard, orders| {
+                read_all(shard, orders, budget)
+            })
+            .await
+        {
+            // Reading stops short of the end at a segment's end, and once the response is full.
+            tally.is_urgent |=
+                result
+                    .outcome
+                    .as_ref()
+                    .map_or(true, |(offsets, read)| match read.next_offset {
+                        Some(next_offset) => next_offset < offsets.high_watermark,
+                        None => read.records.is_empty(),
+                    });
+            self.note(tally, result.slot, result.outcome);
+        }
+    }
+
+    fn note(
+        &mut self,
+        tally: &mut Tally,
+        key: u32,
+        outcome: Result<(PartitionOffsets, Read), ResponseError>,
+    ) {
+        let slot = &mut self.slots[key as usize];
+        let (offsets, read) = match outcome {
+            Ok((offsets, read)) => (Ok(offsets), read),
+            Err(error) => (Err(error), Read::default()),
+        };
+        if slot.found.is_none() {
+            tally.touched.push(key);
+        }
+        if !read.records.is_empty() {
+            tally.holding.push(key);
+            tally.bytes += read.records.len();
+        }
+        slot.quiet_at = read
+            .next_offset
+            .filter(|next| offsets.is_ok_and(|offsets| *next >= offsets.high_watermark));
+        let counted_bytes = slot.found.as_ref().map_or(0, |found| found.counted_bytes);
+        slot.found = Some(Found {
+            offsets,
+            read,
+            counted_bytes,
+        });
+    }
+
+    fn report(&mut self, mut touched: Vec<u32>, max_bytes: usize) -> Vec<FetchedPartition> {
+        touched.sort_unstable_by_key(|key| self.slots[*key as usize].turn);
+        let mut partitions = Vec::with_capacity(touched.len());
+        let mut bytes = 0;
+        for key in touched {
+            let turn = self.take_turn();
+            let slot = &mut self.slots[key as usize];
+            let Found { offsets, read, .. } = slot.found.take().expect("it was touched");
+            let mut records = read.records;
+            // The first batch goes out whatever its size, so that a consumer can always go on.
+            let limit = slot.wanted.max_bytes.min(max_bytes.saturating_sub(bytes));
+            records.truncate(match bytes {
+                0 => limit.max(read.first_batch_bytes),
+                _ if read.first_batch_bytes > limit => 0,
+                _ => limit,
+            });
+            bytes += records.len();
+            if !records.is_empty() {
+                slot.turn = turn;
+            }
+            let reported = std::mem::replace(&mut slot.reported, offsets.ok());
+            if !records.is_empty() || reported.is_none() || reported != slot.reported {
+                let (topic, index) = (slot.topic.clone(), slot.index);
+                partitions.push(FetchedPartition {
+                    topic,
+                    index,
+                    offsets,
+                    records,
+                });
+            }
+            if slot.unread().is_some() {
+                self.make_due(key);
+            }
+        }
+        partitions
+    }
+}

@@ -1,0 +1,84 @@
+//! Which shard owns each partition. Every shard has its own table of these.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use rustc_hash::FxHashMap;
+
+use crate::config::LogConfig;
+use crate::io::ShardId;
+use crate::metadata::{PartitionId, Topic, TopicId, TopicName};
+use crate::protocol::TopicKey;
+
+#[derive(Debug)]
+pub struct Route {
+    pub topic: Arc<Topic>,
+    pub config: Arc<LogConfig>,
+    /// By partition index.
+    pub owners: Vec<ShardId>,
+}
+
+impl Route {
+    pub fn owner(&self, index: i32) -> Option<ShardId> {
+        self.owners.get(usize::try_from(index).ok()?).copied()
+    }
+
+    pub fn locate(&self, index: i32) -> Result<(ShardId, PartitionId), ResponseError> {
+        let owner = self
+            .owner(index)
+            .ok_or(ResponseError::UnknownTopicOrPartition)?;
+        Ok((
+            owner,
+            PartitionId {
+                topic: self.topic.id,
+                index,
+            },
+        ))
+    }
+}
+
+#[derive(Default)]
+pub struct Routes {
+    by_name: FxHashMap<TopicName, Arc<Route>>,
+    by_id: FxHashMap<TopicId, Arc<Route>>,
+    partition_count: usize,
+}
+
+impl Routes {
+    pub fn by_name(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(name)
+    }
+
+    pub fn by_id(&self, id: TopicId) -> Option<&Arc<Route>> {
+        self.by_id.get(&id)
+    }
+
+    pub fn find(&self, topic: &TopicKey) -> Result<&Arc<Route>, ResponseError> {
+        let route = match topic {
+            TopicKey::Name(name) => self.by_name(name),
+            TopicKey::Id(id) => self.by_id(*id),
+        };
+        route.ok_or(topic.unknown())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.by_id.values()
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub(super) fn insert(&mut self, route: Arc<Route>) {
+        self.partition_count += route.owners.len();
+        self.by_name.insert(route.topic.name.clone(), route.clone());
+        self.by_id.insert(route.topic.id, route);
+    }
+
+    pub(super) fn remove(&mut self, id: TopicId) {
+        if let Some(route) = self.by_id.remove(&id) {
+            self.partition_count -= route.owners.len();
+            self.by_name.remove(&route.topic.name);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The shard's periodic work, and its last: retention, checkpoints, and closing the logs.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use super::{Partition, Shard};
+
+/// Partitions that a periodic pass looks at before it lets the data path run.
+const PARTITIONS_PER_STEP: usize = 256;
+/// Logs that are closed at once. The file system commits their syncs together.
+const CLOSING_AT_ONCE: usize = 64;
+
+impl Shard {
+    pub fn start_timers(self: &Rc<Self>) {
+        let expiration_ms = self.config.producer_id_expiration.as_millis() as i64;
+        let io = self.io.clone();
+        self.every(
+            self.config.retention_check_interval,
+            async move |partition| {
+                partition.log.apply_retention(io.wall_ms() - expiration_ms);
+            },
+        );
+        // One log at a time, so that write-back never arrives as a stall.
+        self.every(self.config.checkpoint_interval, async |partition| {
+            partition.log.checkpoint_if_grown().await
+        });
+    }
+
+    fn every(self: &Rc<Self>, interval: Duration, visit: impl AsyncFn(&Partition) + 'static) {
+        let shard = self.clone();
+        self.io.spawn_background(async move {
+            loop {
+                shard.io.sleep(interval).await;
+                for step in shard.partition_ids().chunks(PARTITIONS_PER_STEP) {
+                    for partition in step.iter().filter_map(|id| shard.partition(*id)) {
+                        visit(&partition).await;
+                    }
+                    shard.io.yield_now().await;
+                }
+            }
+        });
+    }
+
+    /// Refuses appends and makes every log whole on the disk. Counts those that could not be.
+    pub async fn close_logs(&self) -> usize {
+        self.storage.refuse_appends();
+        let partitions = self
+            .partition_ids()
+            .into_iter()
+            .filter_map(|id| self.partition(id));
+        let closing = stream::iter(partitions).map(async |partition| partition.log.close().await);
+        closing
+            .buffer_unordered(CLOSING_AT_ONCE)
+            .fold(0, async |failed, closed| failed + usize::from(!closed))
+            .await
+    }
+}
