@@ -1,11 +1,17 @@
 //! Kafka's APIs: one file for each, one table of versions, and the loop that serves a connection.
 
 mod api_versions;
+mod auto_create;
 mod connection;
+mod create_topics;
+mod delete_topics;
 mod fetch;
+mod init_producer_id;
 mod list_offsets;
+mod metadata;
 mod produce;
 mod table;
+mod topics;
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -34,6 +40,8 @@ pub struct Node {
     /// For responses that their clients are slow to take.
     slow_readers: Rc<Budget>,
     validator: RefCell<Validator>,
+    auto_creator: auto_create::AutoCreator,
+    producer_ids: init_producer_id::ProducerIds,
 }
 
 impl Node {
@@ -53,6 +61,8 @@ impl Node {
             requests: Budget::new(memory_bytes),
             slow_readers: Budget::new(memory_bytes),
             validator: RefCell::default(),
+            auto_creator: Default::default(),
+            producer_ids: Default::default(),
         }));
     }
 }

@@ -37,7 +37,11 @@ apis! {
     Fetch 4..=18;
     =>
     ListOffsets 1..=11, list_offsets;
+    Metadata 0..=13, metadata;
     ApiVersions 0..=5, api_versions;
+    CreateTopics 2..=7, create_topics;
+    DeleteTopics 1..=6, delete_topics;
+    InitProducerId 0..=5, init_producer_id;
 }
 
 pub fn is_served(header: &RequestHeader) -> bool {

@@ -1,0 +1,164 @@
+//! Metadata. Answers from this shard's copy of the topics, and creates missing ones on first use.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::topics::{TOPICS_MAX, wire_name};
+use super::{Context, Node};
+use crate::metadata::{BrokerId, PartitionState, Topic, TopicId, TopicName};
+
+const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
+
+/// With no authorizer, every operation is allowed. Each bit is one of Kafka's `AclOperation` codes.
+const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataResponse {
+    let node = &*cx.node;
+    // Version 0 has no null list, and asks for all topics with an empty one.
+    let asked = request
+        .topics
+        .filter(|topics| cx.version > 0 || !topics.is_empty());
+    let mut topics = match asked.map(|asked| look_up(node, cx.version, &asked)) {
+        None => all_topics(node),
+        Some(Ok(topics)) => topics,
+        Some(Err(Refused(topics))) => {
+            return MetadataResponse::default()
+                .with_error_code(ResponseError::InvalidRequest.code())
+                .with_topics(topics);
+        }
+    };
+    if request.allow_auto_topic_creation {
+        // As in Kafka, this response still calls them unknown. The client's next request finds them.
+        let unknown = ResponseError::UnknownTopicOrPartition.code();
+        let missing = topics.iter().filter(|topic| topic.error_code == unknown);
+        let names = missing.filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
+        node.auto_creator.create(node, names).await;
+    }
+    if request.include_topic_authorized_operations {
+        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
+            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        }
+    }
+    let mut response = describe_cluster(node).with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// The whole request is invalid, and these entries say so.
+struct Refused(Vec<MetadataResponseTopic>);
+
+fn all_topics(node: &Node) -> Vec<MetadataResponseTopic> {
+    let mut routes = node.shard.routes();
+    routes.sort_unstable_by(|a, b| a.topic.name.cmp(&b.topic.name));
+    routes.iter().map(|route| describe(&route.topic)).collect()
+}
+
+/// Each topic is answered once, however often it is named. As in Kafka, a request that has any
+/// ids is answered for those alone.
+fn look_up(
+    node: &Node,
+    version: i16,
+    asked: &[MetadataRequestTopic],
+) -> Result<Vec<MetadataResponseTopic>, Refused> {
+    let ids = distinct(
+        asked
+            .iter()
+            .map(|topic| topic.topic_id)
+            .filter(|id| !id.is_nil()),
+    )?;
+    if ids.is_empty() && asked.iter().all(|topic| topic.name.is_some()) {
+        let names = distinct(asked.iter().filter_map(|topic| topic.name.as_ref()))?;
+        return Ok(names.into_iter().map(|name| by_name(node, name)).collect());
+    }
+    if !ids.is_empty() && version >= FIRST_VERSION_WITH_LOOKUP_BY_ID {
+        return Ok(ids.into_iter().map(|id| by_id(node, TopicId(id))).collect());
+    }
+    let refuse = |topic: &MetadataRequestTopic| {
+        failed(ResponseError::InvalidRequest)
+            .with_name(Some(topic.name.clone().unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+    };
+    Err(Refused(asked.iter().take(TOPICS_MAX).map(refuse).collect()))
+}
+
+/// In the order of first mention.
+fn distinct<T: Copy + Eq + Hash>(items: impl Iterator<Item = T>) -> Result<Vec<T>, Refused> {
+    let mut seen = HashSet::new();
+    let items: Vec<T> = items
+        .filter(|item| seen.insert(*item))
+        .take(TOPICS_MAX + 1)
+        .collect();
+    if items.len() > TOPICS_MAX {
+        return Err(Refused(Vec::new()));
+    }
+    Ok(items)
+}
+
+fn by_name(node: &Node, name: &messages::TopicName) -> MetadataResponseTopic {
+    if let Some(route) = node.shard.route_by_name(name) {
+        return describe(&route.topic);
+    }
+    let missing = match TopicName::new(name) {
+        Ok(name) => {
+            failed(ResponseError::UnknownTopicOrPartition).with_is_internal(name.is_internal())
+        }
+        Err(_) => failed(ResponseError::InvalidTopicException),
+    };
+    missing.with_name(Some(name.clone()))
+}
+
+fn by_id(node: &Node, id: TopicId) -> MetadataResponseTopic {
+    match node.shard.route_by_id(id) {
+        Some(route) => describe(&route.topic),
+        None => failed(ResponseError::UnknownTopicId)
+            .with_name(None)
+            .with_topic_id(id.0),
+    }
+}
+
+fn failed(error: ResponseError) -> MetadataResponseTopic {
+    MetadataResponseTopic::default().with_error_code(error.code())
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..).zip(&topic.partitions).map(describe_partition);
+    MetadataResponseTopic::default()
+        .with_name(Some(wire_name(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+fn describe_partition((index, state): (i32, &PartitionState)) -> MetadataResponsePartition {
+    let brokers = |ids: &[BrokerId]| ids.iter().map(|id| id.0.into()).collect();
+    MetadataResponsePartition::default()
+        .with_partition_index(index)
+        .with_leader_id(state.leader.0.into())
+        .with_leader_epoch(state.leader_epoch.0)
+        .with_replica_nodes(brokers(&state.replicas))
+        .with_isr_nodes(brokers(&state.isr))
+}
+
+fn describe_cluster(node: &Node) -> MetadataResponse {
+    let config = &node.shard.config;
+    let broker = MetadataResponseBroker::default()
+        .with_node_id(config.node_id.0.into())
+        .with_host(node.endpoint.host.clone().into())
+        .with_port(node.endpoint.port.into())
+        .with_rack(config.rack.clone().map(StrBytes::from));
+    MetadataResponse::default()
+        .with_brokers(vec![broker])
+        .with_cluster_id(Some(node.cluster_id.to_string().into()))
+        .with_controller_id(config.node_id.0.into())
+}
