@@ -6,10 +6,17 @@ mod connection;
 mod create_topics;
 mod delete_topics;
 mod fetch;
+mod find_coordinator;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_fetch;
 mod produce;
+mod sync_group;
 mod table;
 mod topics;
 
@@ -23,6 +30,7 @@ pub use connection::serve;
 
 use crate::cluster::ClusterHandle;
 use crate::config::Endpoint;
+use crate::coordinator::Coordinator;
 use crate::metadata::ClusterId;
 use crate::net::Budget;
 use crate::records::Validator;
@@ -45,7 +53,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// Makes a shard's node, and provides it on the mesh.
+    /// Makes a shard's node and coordinator, and provides them on the mesh.
     pub fn install(
         shard: Rc<Shard>,
         cluster: ClusterHandle,
@@ -53,6 +61,7 @@ impl Node {
         endpoint: Endpoint,
     ) {
         let memory_bytes = shard.config.shards[shard.mesh.here().index()].memory_bytes;
+        shard.mesh.provide(Coordinator::new(shard.clone()));
         shard.mesh.clone().provide(Rc::new(Node {
             shard,
             cluster,

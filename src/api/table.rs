@@ -38,6 +38,13 @@ apis! {
     =>
     ListOffsets 1..=11, list_offsets;
     Metadata 0..=13, metadata;
+    OffsetCommit 2..=10, offset_commit;
+    OffsetFetch 1..=10, offset_fetch;
+    FindCoordinator 0..=6, find_coordinator;
+    JoinGroup 0..=9, join_group;
+    Heartbeat 0..=4, heartbeat;
+    LeaveGroup 0..=5, leave_group;
+    SyncGroup 0..=5, sync_group;
     ApiVersions 0..=5, api_versions;
     CreateTopics 2..=7, create_topics;
     DeleteTopics 1..=6, delete_topics;

@@ -11,6 +11,7 @@ use super::placement::{Place, Placement};
 use super::trash::Trash;
 use crate::cluster::Host;
 use crate::config::Config;
+use crate::coordinator::Coordinator;
 use crate::datadir::DataDirs;
 use crate::log::{Log, LogSpec, partition_dir};
 use crate::metadata::{LeaderEpoch, PartitionId, Topic, TopicChange, TopicId};
@@ -127,7 +128,13 @@ impl ShardHost {
         let dirs = self.shards.each(|_| {
             let topics = topics.to_vec();
             |shard| async move {
-                topics.iter().for_each(|topic| shard.remove_route(topic.id));
+                for topic in &topics {
+                    shard.remove_route(topic.id);
+                    shard
+                        .mesh
+                        .service::<Coordinator>()
+                        .on_topic_deleted(topic.id);
+                }
                 let mut dirs = Vec::new();
                 for partition in topics
                     .iter()

@@ -1,0 +1,25 @@
+//! JoinGroup. The reply waits until the group's next generation is formed.
+
+use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use uuid::Uuid;
+
+use super::Context;
+use crate::coordinator;
+use crate::group::Join;
+
+const NULL_PROTOCOL_VERSION: i16 = 7;
+
+pub(super) async fn handle(cx: Context, request: JoinGroupRequest) -> JoinGroupResponse {
+    let join = Join {
+        request,
+        version: cx.version,
+        client_id: cx.client_id,
+        client_host: cx.peer.ip(),
+        nonce: Uuid::new_v4(),
+    };
+    let mut response = coordinator::ask(&cx.node.shard, join).await;
+    let name = response.protocol_name.unwrap_or_default();
+    response.protocol_name =
+        (cx.version < NULL_PROTOCOL_VERSION || !name.is_empty()).then_some(name);
+    response
+}

@@ -1,0 +1,196 @@
+//! One loaded partition of `__consumer_offsets`: feeds its groups requests, time and finished
+//! appends, and carries out what they decide.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use slab::Slab;
+
+use super::input;
+use crate::group::{Effects, Groups, Input, Reply, Request, Ticket};
+use crate::io::Signal;
+use crate::log::LogError;
+use crate::metadata::TopicId;
+use crate::records::{BatchBuilder, Compression};
+use crate::shard::{Partition, Shard};
+
+/// Groups whose deadlines are handled before the shard's other work gets a turn.
+const DEADLINES_PER_TURN: usize = 64;
+
+pub struct Host {
+    shard: Rc<Shard>,
+    partition: Rc<Partition>,
+    state: RefCell<State>,
+    append_pending: Signal,
+    deadline_nearer: Signal,
+}
+
+struct State {
+    groups: Groups,
+    effects: Effects,
+    /// By ticket.
+    callers: Slab<Caller>,
+    /// The end offset of each append that the groups have not heard back from, or why it failed.
+    appends: VecDeque<Result<i64, ResponseError>>,
+    /// When the timer task next wakes. Heartbeats only move deadlines away, and leave it asleep.
+    alarm: Option<Instant>,
+    batch: BatchBuilder,
+}
+
+enum Caller {
+    Waiting(Option<Waker>),
+    Answered(Reply),
+}
+
+impl Host {
+    pub fn start(shard: Rc<Shard>, partition: Rc<Partition>, groups: Groups) -> Rc<Self> {
+        let state = State {
+            groups,
+            effects: Effects::default(),
+            callers: Slab::new(),
+            appends: VecDeque::new(),
+            alarm: None,
+            batch: BatchBuilder::new(Compression::None),
+        };
+        let host = Rc::new(Self {
+            shard,
+            partition,
+            state: RefCell::new(state),
+            append_pending: Signal::default(),
+            deadline_nearer: Signal::default(),
+        });
+        host.run(Groups::on_loaded);
+        host.shard.io.spawn(host.clone().follow_log());
+        host.shard.io.spawn(host.clone().keep_time());
+        host
+    }
+
+    /// Must be awaited to its end, or the caller's place is never freed.
+    pub async fn serve(&self, request: Request) -> Reply {
+        let key = self
+            .state
+            .borrow_mut()
+            .callers
+            .insert(Caller::Waiting(None));
+        self.run(|groups, input, out| groups.on_request(input, Ticket(key), request, out));
+        poll_fn(|context| {
+            let callers = &mut self.state.borrow_mut().callers;
+            match std::mem::replace(&mut callers[key], Caller::Waiting(None)) {
+                Caller::Answered(reply) => {
+                    callers.remove(key);
+                    Poll::Ready(reply)
+                }
+                Caller::Waiting(_) => {
+                    callers[key] = Caller::Waiting(Some(context.waker().clone()));
+                    Poll::Pending
+                }
+            }
+        })
+        .await
+    }
+
+    pub fn on_topic_deleted(&self, topic: TopicId) {
+        self.run(|groups, input, out| groups.on_topic_deleted(input, topic, out));
+    }
+
+    /// Runs one event and all that follows from it at once. An append to the journal is committed
+    /// as it returns, so the usual offset commit is answered here, with no wait and no task.
+    fn run(&self, event: impl FnOnce(&mut Groups, Input<'_>, &mut Effects)) {
+        let input = input(&self.shard);
+        let state = &mut *self.state.borrow_mut();
+        event(&mut state.groups, input, &mut state.effects);
+        loop {
+            for append in state.effects.appends.drain(..) {
+                append.encode(input.wall_ms, &mut state.batch);
+                let appended = self.partition.append(state.batch.finish());
+                state.appends.push_back(
+                    appended
+                        .map(|appended| appended.end_offset)
+                        .map_err(client_error),
+                );
+            }
+            let committed = self.partition.log.committed_offset();
+            let Some(outcome) = state
+                .appends
+                .pop_front_if(|end| !end.is_ok_and(|end| end > committed))
+            else {
+                break;
+            };
+            state
+                .groups
+                .on_appended(input, outcome.map(drop), &mut state.effects);
+        }
+        for (Ticket(key), reply) in state.effects.replies.drain(..) {
+            if let Caller::Waiting(Some(waker)) =
+                std::mem::replace(&mut state.callers[key], Caller::Answered(reply))
+            {
+                waker.wake();
+            }
+        }
+        if !state.appends.is_empty() {
+            self.append_pending.notify();
+        }
+        if state.alarm_is_late() {
+            self.deadline_nearer.notify();
+        }
+    }
+
+    /// Reports the appends that had to wait for the disk.
+    async fn follow_log(self: Rc<Self>) {
+        loop {
+            let oldest = || self.state.borrow().appends.front()?.ok();
+            let end_offset = self.append_pending.until(oldest).await;
+            if let Err(error) = self.partition.log.await_committed(end_offset).await
+                && let Some(oldest) = self.state.borrow_mut().appends.front_mut()
+                && *oldest == Ok(end_offset)
+            {
+                *oldest = Err(client_error(error));
+            }
+            self.run(|_, _, _| {});
+        }
+    }
+
+    /// Holds a timer only while some group has a deadline.
+    async fn keep_time(self: Rc<Self>) {
+        let io = &self.shard.io;
+        loop {
+            let alarm = self.state.borrow().groups.next_deadline();
+            self.state.borrow_mut().alarm = alarm;
+            let is_late = self
+                .deadline_nearer
+                .until(|| self.state.borrow().alarm_is_late().then_some(()));
+            match alarm {
+                None => is_late.await,
+                Some(alarm) if alarm > io.now() => drop(io.within(alarm, is_late).await),
+                Some(_) => {
+                    self.run(|groups, input, out| {
+                        (0..DEADLINES_PER_TURN).for_each(|_| groups.on_time(input, out))
+                    });
+                    io.yield_now().await;
+                }
+            }
+        }
+    }
+}
+
+impl State {
+    fn alarm_is_late(&self) -> bool {
+        self.groups
+            .next_deadline()
+            .is_some_and(|next| self.alarm.is_none_or(|alarm| next < alarm))
+    }
+}
+
+/// Clients retry the two coordinator errors.
+fn client_error(error: LogError) -> ResponseError {
+    match error {
+        LogError::Deleted | LogError::Stopping | LogError::Offline => ResponseError::NotCoordinator,
+        LogError::LargerThanSegment => ResponseError::UnknownServerError,
+        _ => ResponseError::CoordinatorNotAvailable,
+    }
+}
