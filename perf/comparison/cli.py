@@ -1,0 +1,222 @@
+"""The command line: options, builds, the loop over workloads, and cleaning up."""
+
+import argparse
+import json
+import math
+import os
+import resource
+import signal
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Literal
+
+from . import report
+from .host import ROOT, CompareError, output_of, progress
+from .java_driver import can_drive
+from .rounds import Comparison, Method
+from .workload import DEFAULTS, Workload, load_all
+
+DESCRIPTION = """\
+Measures Tailrace beside Apache Kafka. Needs Linux, two CPUs, Cargo, Java 17 and Maven.
+
+For each workload, both brokers start on empty directories and one core, with the generator on
+another. Each is warmed up, so that Kafka's JIT is done and retention deletes. Then they take the
+load in turn, A B A B A B, while the other idles. A lost record or an error voids the workload.
+
+Tables give the median of the rounds and, in brackets, their range as a share of it. The headline
+is records per CPU-second of the broker's process: all its threads, io_uring's workers included.
+Disk bytes and machine CPU cover the whole machine, so keep it otherwise quiet. Latency at the top
+rate is mostly queueing; use --rate. Notes say where a run fell short of the method.
+
+Data stays under 10 GiB and is deleted at the end. The exit status is 1 if a workload was void."""
+
+KEYS = textwrap.fill(", ".join(f"{key}={json.dumps(value)}" for key, value in DEFAULTS.items()), 96)
+
+EPILOG = f"""\
+A workload is a TOML file. Its keys and their defaults:
+
+{textwrap.indent(KEYS, "  ")}
+
+They are the options of `tailrace bench` (docs/bench.md), but for two. flush-messages is the topics'
+flush.messages. retained-mib is what retention keeps over all partitions; where that is under 2 MiB
+a partition, nothing is deleted and the runs end early to stay within it.
+Kafka's settings are in perf/kafka/server.properties and perf/kafka/jvm.options."""
+
+# Rounds, then seconds of Kafka's warm-up, of load before each window, and of the window.
+FULL = (3, 30.0, 2.0, 6.0)
+QUICK = (1, 15.0, 1.0, 4.0)
+ROUNDS_MAX = 100
+SECONDS_MAX = 3600
+STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="perf/compare",
+        description=DESCRIPTION,
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help="in perf/workloads, or a path (all)")
+    add("--list", action="store_true", help="print each workload's generator options and stop")
+    add("--json", action="store_true", help="print an object keyed by workload, with cpu_ratio")
+    add("--quick", action="store_true", help="one short round, which understates Kafka")
+    add("--rounds", type=_rounds, metavar="N", help=f"runs of each broker ({FULL[0]})")
+    add(
+        "--warmup",
+        type=_seconds,
+        metavar="S",
+        help=f"others may need less than Kafka ({FULL[1]:g})",
+    )
+    add("--duration", type=_seconds, metavar="S", help=f"each measured window ({FULL[3]:g})")
+    add("--only", choices=("kafka", "tailrace"), help="run one broker")
+    add("--unpinned", action="store_true", help="all share two cores, so Tailrace has two shards")
+    add("--rate", type=_rate, metavar="N|half", help="records a second, or half of Kafka's top")
+    for name in ("kafka", "tailrace"):
+        about = f"a setting of {name.title()}'s; repeatable"
+        add(f"--{name}-set", type=_setting, action="append", default=[], metavar="K=V", help=about)
+    add("--floor", action="store_true", help="also run benches/floor on the same requests")
+    about = "java: Kafka's ProducerPerformance and ConsumerPerformance, without latencies (bench)"
+    add("--driver", choices=("bench", "java"), default="bench", help=about)
+    add("--binary", type=_program, metavar="PATH", help="this tailrace, not a new release build")
+    add("--floor-binary", type=_program, metavar="PATH", help="likewise; implies --floor")
+    add("--dir", type=Path, default=ROOT / "target", help="where the data goes (target)")
+    return parser
+
+
+def _rounds(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= ROUNDS_MAX:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to {ROUNDS_MAX}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= SECONDS_MAX:
+        raise argparse.ArgumentTypeError(f"expected seconds, above 0 and up to {SECONDS_MAX}")
+    return seconds
+
+
+def _rate(text: str) -> int | Literal["half"]:
+    if text == "half":
+        return "half"
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError("expected a whole number above 0, or half")
+    return int(text)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError("expected KEY=VALUE")
+    return key, value
+
+
+def _program(text: str) -> Path:
+    if not Path(text).is_file() or not os.access(text, os.X_OK):
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return Path(text).resolve()
+
+
+def _workloads(args: argparse.Namespace) -> dict[str, Workload]:
+    workloads = load_all(args.workloads)
+    if args.driver == "java":
+        unfit = [name for name, workload in workloads.items() if not can_drive(workload)]
+        if unfit and args.workloads:
+            limit = "one producer, one topic, one group and full batches without keys"
+            raise CompareError(f"--driver java cannot run {', '.join(unfit)}: it takes {limit}")
+        return {name: workload for name, workload in workloads.items() if name not in unfit}
+    return workloads
+
+
+def _method(args: argparse.Namespace) -> Method:
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    floor = args.floor or args.floor_binary
+    if len(cpus) < 2:
+        raise CompareError("this process may use one CPU, and needs two")
+    if floor and (args.unpinned or args.rate or args.driver == "java"):
+        raise CompareError("--floor does not go with --unpinned, --rate or --driver java")
+    if args.rate == "half" and args.only == "tailrace":
+        raise CompareError("--rate half needs Kafka to run; give the rate as a number")
+    settings = {"kafka": dict(args.kafka_set), "tailrace": dict(args.tailrace_set)}
+    rounds, warmup, lead_in, seconds = QUICK if args.quick else FULL
+    return Method(
+        binary=args.binary or _build("tailrace", ["build", "--release", "--bin"]),
+        floor_binary=args.floor_binary
+        or (_build("floor", ["bench", "--no-run", "--bench"]) if floor else None),
+        settings={name: given for name, given in settings.items() if args.only in (None, name)},
+        cpus=cpus,
+        pinned=not args.unpinned,
+        java_driver=args.driver == "java",
+        rounds=args.rounds or rounds,
+        warmup=args.warmup or warmup,
+        lead_in=lead_in,
+        seconds=args.duration or seconds,
+        rate=args.rate,
+    )
+
+
+def _build(target: str, words: list[str]) -> Path:
+    output = output_of(["cargo", *words, target, "--message-format=json-render-diagnostics"])
+    built = [
+        message for message in map(json.loads, output.splitlines()) if message.get("executable")
+    ]
+    return next(Path(item["executable"]) for item in built if item["target"]["name"] == target)
+
+
+def _measure(method: Method, workload: Workload, root: Path) -> report.Summary:
+    try:
+        with tempfile.TemporaryDirectory(dir=root) as scratch:
+            comparison = Comparison(method, workload, Path(scratch))
+            comparison.measure_brokers()
+        if method.floor_binary:
+            comparison.measure_floor(method.floor_binary, root)
+    except CompareError as error:
+        progress(f"  void: {error}")
+        return {"cpu_ratio": None, "error": str(error)}
+    return report.summarise(comparison.measured, comparison.round.rate)
+
+
+def _compare(args: argparse.Namespace) -> int:
+    workloads = _workloads(args)
+    if args.list:
+        for name, workload in workloads.items():
+            print(f"{name}:", *workload.topic_flags(), *workload.load_flags())
+        return 0
+    method = _method(args)
+    files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
+    os.sched_setaffinity(0, method.generator_cpus)
+    args.dir.mkdir(parents=True, exist_ok=True)
+    summaries = {}
+    with tempfile.TemporaryDirectory(prefix="compare-", dir=args.dir.resolve()) as root:
+        for name, workload in workloads.items():
+            progress(name)
+            summaries[name] = _measure(method, workload, Path(root))
+            if not args.json:
+                print(report.details(name, summaries[name]), end="\n\n", flush=True)
+    print(json.dumps(summaries, indent=2) if args.json else report.headlines(summaries))
+    return int(any("error" in summary for summary in summaries.values()))
+
+
+def _stop(number: int, _frame: object) -> None:
+    """Unwinds once. A second signal would cut the cleaning up short."""
+    for stop in STOPS:
+        signal.signal(stop, signal.SIG_IGN)
+    raise SystemExit(128 + number)
+
+
+def main() -> int:
+    args = _parser().parse_intermixed_args()
+    for stop in STOPS:
+        signal.signal(stop, _stop)
+    try:
+        return _compare(args)
+    except (CompareError, OSError) as error:
+        progress(f"perf/compare: {error}")
+        return 2

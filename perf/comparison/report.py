@@ -1,0 +1,121 @@
+"""A workload's medians, spreads and ratios, as JSON and as tables."""
+
+from typing import Any
+
+from .host import Figures
+from .rounds import Measured
+
+Summary = dict[str, Any]
+
+HEADLINE = "records_per_cpu_second"
+
+# A figure, its label, and the digits after its point.
+ROWS = (
+    (HEADLINE, "records per CPU-second", 0),
+    ("records_per_second", "records per second", 0),
+    ("ack_p50_us", "acknowledged p50, µs", 0),
+    ("ack_p99_us", "acknowledged p99, µs", 0),
+    ("end_to_end_p50_us", "end to end p50, µs", 0),
+    ("end_to_end_p99_us", "end to end p99, µs", 0),
+    ("end_to_end_p999_us", "end to end p99.9, µs", 0),
+    ("broker_cores", "broker CPU, cores", 2),
+    ("generator_cores", "generator CPU, cores", 2),
+    ("machine_cores", "whole machine CPU, cores", 2),
+    ("machine_cpu_us_per_record", "whole machine µs a record", 2),
+    ("disk_bytes_written", "disk bytes written", 0),
+    ("disk_bytes_per_record", "disk bytes a record", 0),
+    ("peak_rss_mib", "peak RSS, MiB", 0),
+    ("idle_rss_mib", "idle RSS, MiB", 0),
+    ("start_to_first_write_seconds", "start to first write, s", 3),
+)
+
+JIT_SHARE_MAX = 0.05
+STOLEN_SHARE_MAX = 0.05
+RATE_SHARE_MIN = 0.97
+GENERATOR_CORES_MAX = 0.95
+
+
+def summarise(measured: dict[str, Measured], rate: int | None) -> Summary:
+    summary: Summary = {"rate": rate, "notes": []}
+    for name, server in measured.items():
+        medians = server.medians()
+        spread = {
+            figure: (max(values) - min(values)) / median if median else 0
+            for figure, median in medians.items()
+            for values in [[run[figure] for run in server.rounds]]
+        }
+        summary[name] = medians | server.once | {"spread": spread, "rounds": server.rounds}
+        if medians["retention_deleting"] < 1:
+            summary["notes"].append(f"{name}: retention was not deleting")
+        if name != "floor":
+            summary["notes"] += [f"{name}: {note}" for note in _notes(medians, rate)]
+    return summary | {
+        "cpu_ratio": _ratio(summary, "tailrace", "kafka", HEADLINE),
+        "throughput_ratio": _ratio(summary, "tailrace", "kafka", "records_per_second"),
+        "floor_cpu_ratio": _ratio(summary, "floor", "kafka", HEADLINE),
+        "share_of_floor": _ratio(summary, "tailrace", "floor", HEADLINE),
+    }
+
+
+def _notes(figures: Figures, rate: int | None) -> list[str]:
+    """Where a measurement fell short of the method."""
+    jit = figures["jit_cpu_seconds"] / figures["cpu_seconds"]
+    stolen = figures["stolen_cpu_seconds"] / figures["seconds"]
+    sustained = figures["records_per_second"] >= RATE_SHARE_MIN * (rate or 0)
+    checks = {
+        f"the JIT took {jit:.0%} of its CPU; use a longer --warmup": jit > JIT_SHARE_MAX,
+        f"the hypervisor took {stolen:.0%} of a core": stolen > STOLEN_SHARE_MAX,
+        "it did not sustain the rate": not sustained,
+        "the generator's core was full": figures["generator_cores"] > GENERATOR_CORES_MAX,
+    }
+    return [note for note, applies in checks.items() if applies]
+
+
+def _ratio(summary: Summary, over: str, under: str, figure: str) -> float | None:
+    top, bottom = (summary.get(name, {}).get(figure) for name in (over, under))
+    return top / bottom if top is not None and bottom else None
+
+
+def details(name: str, summary: Summary) -> str:
+    if "error" in summary:
+        return f"{name}: void"
+    servers = [server for server in ("kafka", "tailrace", "floor") if server in summary]
+    pace = f"at {summary['rate']:,} records/s" if summary["rate"] else "at the top rate"
+    rows = [[f"{name} {pace}", *servers, "tailrace/kafka"]]
+    for figure, label, digits in ROWS:
+        cells = [_cell(summary[server], figure, digits) for server in servers]
+        if any(cells):
+            rows.append([label, *cells, _times(_ratio(summary, "tailrace", "kafka", figure))])
+    return "\n".join([_table(rows), *(f"note: {note}" for note in summary["notes"])])
+
+
+def headlines(summaries: dict[str, Summary]) -> str:
+    rows = [["records per CPU-second", "kafka", "tailrace", "ratio", "throughput", "of floor"]]
+    for name, summary in summaries.items():
+        cells = [_cell(summary.get(server, {}), HEADLINE, 0) for server in ("kafka", "tailrace")]
+        ratios = [summary.get(key) for key in ("cpu_ratio", "throughput_ratio", "share_of_floor")]
+        label = f"{name} (void)" if "error" in summary else name
+        rows.append([label, *cells, *map(_times, ratios)])
+    return _table(rows)
+
+
+def _cell(server: Summary, figure: str, digits: int) -> str:
+    if figure not in server:
+        return ""
+    varies = len(server["rounds"]) > 1 and figure in server["spread"]
+    spread = f" ({server['spread'][figure]:.0%})" if varies else ""
+    return f"{server[figure]:,.{digits}f}{spread}"
+
+
+def _times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}x"
+
+
+def _table(rows: list[list[str]]) -> str:
+    """Aligns the columns, and leaves out those that hold only a heading."""
+    labels, *others = zip(*rows, strict=True)
+    columns = [[label.ljust(max(map(len, labels))) for label in labels]]
+    for cells in others:
+        if any(cells[1:]):
+            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    return "\n".join("   ".join(row).rstrip() for row in zip(*columns, strict=True))
