@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand.
 
+mod bench;
 mod serve;
 
 use std::process::ExitCode;
@@ -17,6 +18,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    /// Puts load on any Kafka-protocol broker, checks the records and reports the speed.
+    #[command(subcommand)]
+    Bench(Box<bench::Mode>),
 }
 
 pub fn main() -> ExitCode {
@@ -32,5 +36,6 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(args) => serve::run(&args),
+        Command::Bench(mode) => bench::run(*mode),
     }
 }

@@ -27,6 +27,9 @@ const ASSIGNOR: StrBytes = StrBytes::from_static_str("roundrobin");
 /// The Java client's `session.timeout.ms`.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
 
+/// Kafka stores a commit as one batch, and fails it if that passes 1 MiB.
+const OFFSETS_PER_COMMIT: usize = 2000;
+
 /// The last versions that take one group, and not a list of them.
 const FIND_COORDINATOR_VERSION_MAX: i16 = 3;
 const OFFSET_FETCH_VERSION_MAX: i16 = 7;
@@ -98,27 +101,40 @@ impl Member {
     }
 
     pub fn commit(&mut self, offsets: &BTreeMap<TopicPartition, i64>) -> Result<(), ClientError> {
-        let of_topic = |topic: &Topic| {
-            let partitions = offsets
-                .range((topic.name.clone(), 0)..=(topic.name.clone(), i32::MAX))
-                .map(|((_, index), offset)| {
-                    OffsetCommitRequestPartition::default()
-                        .with_partition_index(*index)
-                        .with_committed_offset(*offset)
-                });
+        let offsets: Vec<_> = offsets.iter().collect();
+        offsets
+            .chunks(OFFSETS_PER_COMMIT)
+            .try_for_each(|some| self.commit_together(some))
+    }
+
+    fn commit_together(&mut self, offsets: &[(&TopicPartition, &i64)]) -> Result<(), ClientError> {
+        let of_topic = |offsets: &[(&TopicPartition, &i64)]| {
+            let ((name, _), _) = offsets[0];
+            let partitions = offsets.iter().map(|((_, index), offset)| {
+                OffsetCommitRequestPartition::default()
+                    .with_partition_index(*index)
+                    .with_committed_offset(**offset)
+            });
             OffsetCommitRequestTopic::default()
-                .with_name(topic.name.clone())
-                .with_topic_id(topic.id)
+                .with_name(name.clone())
+                .with_topic_id(
+                    self.topics
+                        .get(name)
+                        .map(|topic| topic.id)
+                        .unwrap_or_default(),
+                )
                 .with_partitions(partitions.collect())
         };
         self.session.run(&mut self.client, |session, client, at| {
-            let topics = self.topics.values().map(of_topic);
+            let topics = offsets
+                .chunk_by(|((a, _), _), ((b, _), _)| a == b)
+                .map(of_topic);
             let response = client.call(at, |_| {
                 OffsetCommitRequest::default()
                     .with_group_id(session.group.clone())
                     .with_generation_id_or_member_epoch(session.generation)
                     .with_member_id(session.member_id.clone())
-                    .with_topics(topics.filter(|t| !t.partitions.is_empty()).collect())
+                    .with_topics(topics.collect())
             })?;
             let mut partitions = response.topics.iter().flat_map(|t| &t.partitions);
             partitions.try_for_each(|p| check(p.error_code, &session.subject, None))

@@ -6,7 +6,7 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Client, ClientError, check};
+use super::{Client, ClientError, Edge, check};
 
 /// Kafka's controller refuses a request that makes more than 10,000 metadata records.
 const PARTITIONS_PER_REQUEST: usize = 1000;
@@ -19,7 +19,7 @@ pub struct NewTopic {
 }
 
 impl Client {
-    /// Creates those of the topics that do not exist. Their leaders may take a moment to appear.
+    /// Creates those of the topics that do not exist. Returns once every leader answers.
     pub fn create_topics(
         &mut self,
         names: &[TopicName],
@@ -50,6 +50,10 @@ impl Client {
                 }
                 Ok(())
             })?;
+        }
+        // Kafka opens new logs one after another, so each lot gets a timeout of its own.
+        for names in names.chunks(topics_per_request) {
+            self.list_offsets(names, Edge::Latest)?;
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ pub fn join(
         size <= partitions,
         "{size} consumers cannot share {partitions} partitions"
     );
-    let prefix = &format!("bench-{}", Uuid::new_v4().simple());
+    let prefix = &format!("bench-{:08x}", Uuid::new_v4().as_fields().0);
     let join = |group| {
         let mut member = Member::new(
             client.sibling(),
