@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
-use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 
 use super::Context;
 use super::topics::{Refusal, TOPICS_MAX, await_decision, split_repeated, wire_name};
@@ -18,38 +18,49 @@ const FIRST_VERSION_WITH_SETTINGS: i16 = 5;
 const DEFAULT: i16 = -1;
 
 pub(super) async fn handle(cx: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let results = create(&cx, &request).await.unwrap_or_else(|refusal| {
-        request
-            .topics
-            .iter()
-            .take(TOPICS_MAX)
-            .map(|topic| refused(topic, refusal.clone()))
-            .collect()
-    });
+    let topics = request.topics.iter().take(TOPICS_MAX);
+    let names: Vec<TopicName> = topics.map(|topic| topic.name.clone()).collect();
+    let results = create(&cx, &names, request)
+        .await
+        .unwrap_or_else(|refusal| {
+            names
+                .iter()
+                .map(|name| refused(name, refusal.clone()))
+                .collect()
+        });
     CreateTopicsResponse::default().with_topics(results)
 }
 
 async fn create(
     cx: &Context,
-    request: &CreateTopicsRequest,
+    names: &[TopicName],
+    request: CreateTopicsRequest,
 ) -> Result<Vec<CreatableTopicResult>, Refusal> {
     // Every topic has a partition, so the controller would say the same after more work.
-    if request.topics.len() > PARTITIONS_PER_REQUEST_MAX {
+    if names.len() > PARTITIONS_PER_REQUEST_MAX {
         return Err(TopicError::RequestTooLarge.into());
     }
-    let (single, repeated) = split_repeated(request.topics.iter(), |topic| topic.name.as_str());
-    let topics = single.iter().copied().map(new_topic).collect();
-    let decision = cx.node.cluster.create_topics(topics, request.validate_only);
+    let (single, repeated) = split_repeated(0..names.len(), |&index| &names[index]);
+    let topics = single
+        .iter()
+        .map(|&index| new_topic(&request.topics[index]));
+    let decision = cx
+        .node
+        .cluster
+        .create_topics(topics.collect(), request.validate_only);
+    // Decoded, these can be many times the size of their frame, and the wait may be long.
+    drop(request.topics);
     let decided = await_decision(&cx.node.shard.io, request.timeout_ms, decision).await?;
-    let mut results = Vec::with_capacity(request.topics.len());
-    for (asked, result) in single.into_iter().zip(decided) {
+    let mut results = Vec::with_capacity(names.len());
+    for (index, result) in single.into_iter().zip(decided) {
         results.push(match result {
             Ok(topic) => created(&cx.node.shard.config, cx.version, &topic),
             Err(error @ TopicError::RequestTooLarge) => return Err(error.into()),
-            Err(error) => refused(asked, error.into()),
+            Err(error) => refused(&names[index], error.into()),
         });
     }
-    let duplicate = |topic| refused(topic, Refusal::invalid("Duplicate topic name."));
+    let duplicate =
+        |index: usize| refused(&names[index], Refusal::invalid("Duplicate topic name."));
     results.extend(repeated.into_iter().map(duplicate));
     Ok(results)
 }
@@ -93,9 +104,9 @@ fn describe_setting(setting: TopicSetting) -> CreatableTopicConfigs {
         .with_config_source(setting.source as i8)
 }
 
-fn refused(topic: &CreatableTopic, refusal: Refusal) -> CreatableTopicResult {
+fn refused(name: &TopicName, refusal: Refusal) -> CreatableTopicResult {
     CreatableTopicResult::default()
-        .with_name(topic.name.clone())
+        .with_name(name.clone())
         .with_error_code(refusal.code)
         .with_error_message(refusal.message)
 }

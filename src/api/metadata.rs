@@ -82,7 +82,10 @@ fn look_up(
         return Ok(names.into_iter().map(|name| by_name(node, name)).collect());
     }
     if !ids.is_empty() && version >= FIRST_VERSION_WITH_LOOKUP_BY_ID {
-        return Ok(ids.into_iter().map(|id| by_id(node, TopicId(id))).collect());
+        let mut topics: Vec<_> = ids.into_iter().map(|id| by_id(node, TopicId(id))).collect();
+        // Kafka lists unknown ids first.
+        topics.sort_by_key(|topic| topic.name.is_some());
+        return Ok(topics);
     }
     let refuse = |topic: &MetadataRequestTopic| {
         failed(ResponseError::InvalidRequest)

@@ -109,7 +109,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("flush.ms", &["log.flush.interval.ms", "log.flush.scheduler.interval.ms"], Int(0, LONG), NEVER, Honoured),
     topic("index.interval.bytes", &["log.index.interval.bytes"], Int(0, INT), "4096", Honoured),
     topic("max.message.bytes", &["message.max.bytes"], Int(0, INT), "1048588", Honoured),
-    topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", Honoured),
     topic("message.timestamp.before.max.ms", &["log.message.timestamp.before.max.ms"], Int(0, LONG), NEVER, Honoured),
     topic("message.timestamp.after.max.ms", &["log.message.timestamp.after.max.ms"], Int(0, LONG), "3600000", Honoured),
 
@@ -123,6 +122,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("leader.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
     topic("follower.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
 
+    // Kafka caps this at the number of replicas, which here is one.
+    topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", NoEffect),
     topic("compression.gzip.level", &["compression.gzip.level"], Int(-1, 9), "-1", NoEffect),
     topic("compression.lz4.level", &["compression.lz4.level"], Int(1, 17), "9", NoEffect),
     topic("compression.zstd.level", &["compression.zstd.level"], Int(-131_072, 22), "3", NoEffect),

@@ -18,7 +18,6 @@ pub struct LogConfig {
     pub flush_ms: Option<u64>,
     pub index_interval_bytes: u64,
     pub max_message_bytes: usize,
-    pub min_insync_replicas: usize,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
 }
@@ -76,7 +75,6 @@ impl Inherited {
             flush_ms: unless_never("flush.ms"),
             index_interval_bytes: int("index.interval.bytes") as u64,
             max_message_bytes: int("max.message.bytes") as usize,
-            min_insync_replicas: int("min.insync.replicas") as usize,
             timestamp_before_max_ms: int("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: int("message.timestamp.after.max.ms"),
         })
