@@ -74,8 +74,11 @@ impl Scratch {
     #[cold]
     fn grow(&mut self, needed: usize) {
         // Past the limit only one block's overshoot is ever needed, so doubling would be waste.
-        let size = if needed > INFLATED_BYTES_MAX {
-            needed.next_multiple_of(KEPT_BYTES_MAX)
+        // The last step leaves room for it, which spares a second buffer of that size.
+        let size = if needed > INFLATED_BYTES_MAX / 2 {
+            needed
+                .max(INFLATED_BYTES_MAX + 1)
+                .next_multiple_of(KEPT_BYTES_MAX)
         } else {
             needed.next_power_of_two().max(BYTES_MIN)
         };
