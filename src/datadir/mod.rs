@@ -198,12 +198,12 @@ fn check(dirs: &[Dir], node_id: BrokerId) -> Result<(), DataDirError> {
     Ok(())
 }
 
-/// Matches `TOPIC-PARTITION` and `journal-*`, which are made only after the store is.
+/// Matches `TOPIC-PARTITION` and `*.journal`, which are made only after the store is.
 fn holds_records(name: &str) -> bool {
     let is_partition = name
         .rsplit_once('-')
         .is_some_and(|(_, index)| index.parse::<u32>().is_ok());
-    is_partition || name.starts_with("journal-")
+    is_partition || name.ends_with(".journal")
 }
 
 fn metadata_path(dirs: &[Dir], stamp: &Stamp) -> Result<PathBuf, DataDirError> {
