@@ -1,0 +1,19 @@
+//! Black-box tests of the `tailrace` binary, with real clients, real crashes and Apache Kafka as the oracle.
+//! The first run installs what they need with `tests/clients/setup`. The `disks` tests mount file systems,
+//! so they need root or sudo without a password.
+
+mod bad_requests;
+mod bench;
+mod clients;
+mod crashes;
+mod differential;
+mod disks;
+mod fetch;
+mod groups;
+mod layers;
+mod logs;
+mod produce;
+mod starts;
+mod support;
+mod system_calls;
+mod topics;
