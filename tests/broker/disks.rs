@@ -191,3 +191,26 @@ fn a_power_cut_without_flushes_keeps_what_a_clean_stop_stored_and_leaves_no_hole
     cut_power(&mut load, &mut broker, &disk, 60);
     assert!(load.assert_clean_prefixes(&broker) >= stored);
 }
+
+#[test]
+fn a_power_cut_keeps_what_flush_messages_and_flush_ms_have_covered() {
+    let disk = Disk::xfs();
+    let mut broker = broker_on(&disk);
+    let mut survivors = |name: &str, setting, pause_ms| {
+        let topic = broker.client().create_topic(name, 1, &[setting]);
+        broker
+            .client()
+            .append_in_batches(&topic, 0, &numbered(0..25, VALUE_BYTES), 1);
+        std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+        disk.cut_power();
+        broker.abandon();
+        disk.remount();
+        broker.start();
+        assert_reads(&mut broker.client(), &topic, 0);
+        broker.client().offset_at(&topic, 0, LATEST)
+    };
+    assert!(survivors("counted", "flush.messages=10", 0) >= 20);
+    // A slow machine gets longer, but never the 30 seconds after which the kernel writes back by itself.
+    let mut pauses = [200, 1000, 4000, 15_000].into_iter();
+    assert!(pauses.any(|pause| survivors(&format!("timed{pause}"), "flush.ms=20", pause) == 25));
+}
