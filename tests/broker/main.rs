@@ -16,4 +16,5 @@ mod produce;
 mod starts;
 mod support;
 mod system_calls;
+mod topic_limits;
 mod topics;
