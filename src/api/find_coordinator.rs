@@ -10,6 +10,7 @@ use crate::metadata::OFFSETS_TOPIC;
 
 const BATCHED_VERSION: i16 = 4;
 const GROUP_KEY_TYPE: i8 = 0;
+const TRANSACTION_KEY_TYPE: i8 = 1;
 
 /// Keys in one request. Past this, the reply names only the first, and refuses it.
 const KEYS_MAX: usize = 100_000;
@@ -27,9 +28,12 @@ pub(super) async fn handle(
         )
     } else if request.key_type == GROUP_KEY_TYPE {
         group_coordinator(&cx.node).await
+    } else if request.key_type == TRANSACTION_KEY_TYPE {
+        // Producers give up on this code, where others make some retry until they time out.
+        let error = ResponseError::TransactionalIdAuthorizationFailed;
+        refusal(error, "This broker does not support transactions.".into())
     } else {
-        let message =
-            "This broker coordinates consumer groups only, not transactions or share groups.";
+        let message = "This broker coordinates consumer groups only.";
         refusal(ResponseError::InvalidRequest, message.into())
     };
     if cx.version >= BATCHED_VERSION {
