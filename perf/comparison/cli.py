@@ -6,13 +6,12 @@ import math
 import os
 import resource
 import signal
-import tempfile
 import textwrap
 from pathlib import Path
 from typing import Literal
 
 from . import report
-from .host import ROOT, CompareError, output_of, progress
+from .host import ROOT, CompareError, output_of, progress, scratch_in
 from .java_driver import can_drive
 from .rounds import Comparison, Method
 from .workload import DEFAULTS, Workload, load_all
@@ -44,7 +43,7 @@ a partition, nothing is deleted and the runs end early to stay within it.
 Kafka's settings are in perf/kafka/server.properties and perf/kafka/jvm.options."""
 
 # Rounds, then seconds of Kafka's warm-up, of load before each window, and of the window.
-FULL = (3, 30.0, 2.0, 6.0)
+FULL = (3, 30.0, 2.0, 5.0)
 QUICK = (1, 15.0, 1.0, 4.0)
 ROUNDS_MAX = 100
 SECONDS_MAX = 3600
@@ -171,8 +170,8 @@ def _build(target: str, words: list[str]) -> Path:
 
 def _measure(method: Method, workload: Workload, root: Path) -> report.Summary:
     try:
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
-            comparison = Comparison(method, workload, Path(scratch))
+        with scratch_in(root) as scratch:
+            comparison = Comparison(method, workload, scratch)
             comparison.measure_brokers()
         if method.floor_binary:
             comparison.measure_floor(method.floor_binary, root)
@@ -194,10 +193,10 @@ def _compare(args: argparse.Namespace) -> int:
     os.sched_setaffinity(0, method.generator_cpus)
     args.dir.mkdir(parents=True, exist_ok=True)
     summaries = {}
-    with tempfile.TemporaryDirectory(prefix="compare-", dir=args.dir.resolve()) as root:
+    with scratch_in(args.dir.resolve()) as root:
         for name, workload in workloads.items():
             progress(name)
-            summaries[name] = _measure(method, workload, Path(root))
+            summaries[name] = _measure(method, workload, root)
             if not args.json:
                 print(report.details(name, summaries[name]), end="\n\n", flush=True)
     print(json.dumps(summaries, indent=2) if args.json else report.headlines(summaries))

@@ -1,10 +1,13 @@
 """Child processes, and what Linux counts about them and about the machine."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +88,19 @@ def spawn(name: str, command: Command, cpus: Cpus, scratch: Path) -> Iterator[Ch
         finally:
             process.kill()
             process.wait()
+
+
+@contextmanager
+def scratch_in(parent: Path) -> Iterator[Path]:
+    """A directory that is deleted when the block ends."""
+    with tempfile.TemporaryDirectory(prefix="compare-", dir=parent) as name:
+        try:
+            yield Path(name)
+        finally:
+            # Freeing a file may wait for the disk, and 10,000 partitions have many files.
+            with ThreadPoolExecutor(32) as pool:
+                for partition in list(Path(name).glob("*/*")):
+                    pool.submit(shutil.rmtree, partition, ignore_errors=True)
 
 
 def output_of(command: Command) -> str:
