@@ -25,8 +25,10 @@ use crate::io::{Handle, Io};
 use crate::net::{self, Frame, FrameReader, ReadError, SendError};
 use crate::protocol::{ProduceRequest, RequestHeader, ResponseFrames};
 
-/// For every API but Produce. A decoded request can take thirty times the memory of its frame.
+/// For every API but Produce.
 const CONTROL_FRAME_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// Decoded and answered, such a request can take this many times the memory of its frame.
+const CONTROL_FRAME_GROWTH: usize = 48;
 /// Past this many unanswered Produce requests the connection is not read.
 const PRODUCES_UNDER_WAY_MAX: usize = 64;
 /// How long an unfinished frame may hold part of the shard's memory.
@@ -184,11 +186,19 @@ impl Connection<'_> {
             poll_fn(|context| self.poll_produces(context)).await?;
         }
         self.send().await?;
-        // A fetch or a join may wait for long, and must not keep producers from the budget.
-        drop(permit);
+        // These may wait for minutes, and must not keep producers from the budget meanwhile.
+        let may_park = matches!(
+            header.key,
+            ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup
+        );
+        let mut permit = permit.filter(|_| !may_park);
+        if let Some(permit) = &mut permit {
+            poll_fn(|context| permit.poll_grow(context, bytes.len() * CONTROL_FRAME_GROWTH)).await;
+        }
         self.handle_alone(header, bytes)
             .await
             .with_context(describe)?;
+        drop(permit);
         Ok(self.send().await?)
     }
 

@@ -7,7 +7,6 @@ mod placement;
 mod recover;
 mod trash;
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -26,8 +25,8 @@ use crate::shard::Shard;
 use host::ShardHost;
 use listener::Listener;
 
-/// Shares of the process's file descriptors. The rest is for files in use outside the cache.
-const FILES_PERCENT: usize = 55;
+/// Shares of the process's file descriptors. The rest is for files that are open briefly.
+const FILES_PERCENT: usize = 58;
 const CONNECTIONS_PERCENT: usize = 35;
 
 pub struct Broker {
@@ -118,8 +117,7 @@ impl Shards {
             let config = config.clone();
             block_on(mailboxes.run(id, move |mesh| async move {
                 let storage = StorageConfig {
-                    open_files_max: NonZeroUsize::new(open_files_max / shard_count)
-                        .unwrap_or(NonZeroUsize::MIN),
+                    open_files_max: open_files_max / shard_count,
                     disk_reserve_bytes: config.disk_reserve_bytes,
                     shard_count,
                 };

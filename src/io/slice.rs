@@ -78,6 +78,10 @@ impl Slices {
         &self.parts
     }
 
+    pub fn starts_in_file(&self) -> bool {
+        matches!(self.parts.first(), Some(Slice::File { .. }))
+    }
+
     pub fn into_parts(self) -> Vec<Slice> {
         self.parts
     }

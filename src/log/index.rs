@@ -20,9 +20,15 @@ pub struct Index {
     pending: Vec<u8>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub key: i64,
+    pub value: u32,
+}
+
 /// Where the answer to a look-up is.
 pub enum Lookup {
-    Found(Option<u32>),
+    Found(Option<Entry>),
     InFile(FileSearch),
 }
 
@@ -73,7 +79,7 @@ impl Index {
         self.pending = self.pending.split_off(bytes);
     }
 
-    /// Looks for the value of the last entry whose key is at most `key`.
+    /// Looks for the last entry whose key is at most `key`.
     pub fn floor(&self, key: i64) -> Lookup {
         let key_bytes = usize::from(self.key_bytes);
         match floor(&self.pending, key_bytes, key) {
@@ -95,7 +101,7 @@ pub struct FileSearch {
 
 impl FileSearch {
     /// Bisects entry by entry down to one page, and that page in memory.
-    pub async fn run(self, io: &Io, file: &Handle) -> io::Result<Option<u32>> {
+    pub async fn run(self, io: &Io, file: &Handle) -> io::Result<Option<Entry>> {
         let width = (self.key_bytes + VALUE_BYTES) as u64;
         let (mut low, mut high) = (0, self.entries);
         while (high - low) * width > PAGE_BYTES as u64 {
@@ -112,7 +118,7 @@ impl FileSearch {
     }
 }
 
-fn floor(entries: &[u8], key_bytes: usize, key: i64) -> Option<u32> {
+fn floor(entries: &[u8], key_bytes: usize, key: i64) -> Option<Entry> {
     let width = key_bytes + VALUE_BYTES;
     let entry = |index: usize| entries[index * width..][..width].split_at(key_bytes);
     let (mut low, mut high) = (0, entries.len() / width);
@@ -124,7 +130,11 @@ fn floor(entries: &[u8], key_bytes: usize, key: i64) -> Option<u32> {
             high = middle;
         }
     }
-    Some(number(entry(low.checked_sub(1)?).1) as u32)
+    let (key, value) = entry(low.checked_sub(1)?);
+    Some(Entry {
+        key: number(key),
+        value: number(value) as u32,
+    })
 }
 
 fn number(big_endian: &[u8]) -> i64 {
@@ -154,7 +164,7 @@ mod tests {
         let mut index = Index::of_times(0);
         (1..=5).for_each(|step| index.push(step * 10, step as u32));
         let found = |index: &Index, key| match index.floor(key) {
-            Lookup::Found(value) => Ok(value),
+            Lookup::Found(entry) => Ok(entry.map(|entry| entry.value)),
             Lookup::InFile(search) => Err(search.entries),
         };
         let answers = [9, 10, 29, 30, 50, i64::MAX].map(|key| found(&index, key).unwrap());

@@ -18,9 +18,11 @@ mod disk;
 mod flush;
 mod index;
 mod journal;
+mod open_files;
 mod progress;
 mod read;
 mod recovery;
+mod seek;
 mod segment;
 mod storage;
 mod upkeep;
@@ -36,8 +38,9 @@ use std::sync::Arc;
 pub use append::Appended;
 pub use directory::{Found, partition_dir, scan_partition_dirs, write_topic_id};
 pub use journal::{JournalEntry, discard_journal, journal_path, list_journals, read_journal};
-pub use read::{Read, TimedOffset};
+pub use read::Read;
 pub use recovery::RecoveryError;
+pub use seek::TimedOffset;
 pub use storage::{Storage, StorageConfig};
 
 use crate::config::LogConfig;
@@ -91,6 +94,7 @@ pub struct Log {
     disk: Rc<Disk>,
     state: RefCell<State>,
     health: Cell<Health>,
+    has_warned_of_index: Cell<bool>,
     writing: write_behind::Writing,
     upkeep: upkeep::Upkeep,
     flushing: flush::Flushing,
@@ -168,6 +172,7 @@ impl Log {
             storage: storage.clone(),
             state: RefCell::new(state),
             health: Cell::new(Health::Good),
+            has_warned_of_index: Cell::new(false),
             writing: write_behind::Writing::default(),
             upkeep: upkeep::Upkeep::default(),
             flushing: flush::Flushing::default(),
@@ -267,14 +272,14 @@ impl Log {
     async fn file(&self, base_offset: i64, kind: FileKind, mode: OpenMode) -> io::Result<Handle> {
         let key = (self.spec.id, base_offset, kind);
         if let Some(file) = self.storage.files.borrow_mut().get(&key) {
-            return Ok(file.clone());
+            return Ok(file);
         }
         let file = self.io().open(&self.path(base_offset, kind), mode).await?;
         // If the log was deleted meanwhile, the path may already be another topic's.
         if self.health.get() == Health::Deleted || base_offset < self.start_offset() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        self.storage.files.borrow_mut().put(key, file.clone());
+        self.storage.files.borrow_mut().insert(key, file.clone());
         Ok(file)
     }
 
@@ -284,7 +289,7 @@ impl Log {
             self.storage
                 .files
                 .borrow_mut()
-                .pop(&(self.spec.id, base_offset, kind));
+                .remove(&(self.spec.id, base_offset, kind));
         }
     }
 }

@@ -3,21 +3,16 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-
-use lru::LruCache;
-use rustc_hash::FxBuildHasher;
 
 use super::Log;
 use super::disk::Disk;
 use super::flush::GroupCommit;
 use super::journal::Journal;
-use super::segment::FileKind;
+use super::open_files::OpenFiles;
 use super::write_behind::Backlog;
-use crate::io::{Handle, Io};
-use crate::metadata::PartitionId;
+use crate::io::Io;
 
 /// Logs that are written at once. More would only queue in the kernel.
 const WRITERS: usize = 8;
@@ -25,7 +20,7 @@ const WRITERS: usize = 8;
 const KEEPERS: usize = 32;
 
 pub struct StorageConfig {
-    pub open_files_max: NonZeroUsize,
+    pub open_files_max: usize,
     pub disk_reserve_bytes: u64,
     pub shard_count: usize,
 }
@@ -35,7 +30,7 @@ pub struct Storage {
     config: StorageConfig,
     /// Absent during recovery, when every batch goes straight to its segment.
     journal: OnceCell<Rc<Journal>>,
-    pub(super) files: RefCell<LruCache<(PartitionId, i64, FileKind), Handle, FxBuildHasher>>,
+    pub(super) files: RefCell<OpenFiles>,
     disks: RefCell<Vec<Rc<Disk>>>,
     pub(super) backlog: Backlog,
     pub(super) group_commit: GroupCommit,
@@ -47,13 +42,11 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(io: Io, config: StorageConfig) -> Rc<Storage> {
-        let mut files = LruCache::unbounded_with_hasher(FxBuildHasher);
-        files.resize(config.open_files_max);
         Rc::new(Storage {
             io,
+            files: RefCell::new(OpenFiles::new(config.open_files_max)),
             config,
             journal: OnceCell::new(),
-            files: RefCell::new(files),
             disks: RefCell::default(),
             backlog: Backlog::default(),
             group_commit: GroupCommit::default(),
@@ -78,6 +71,11 @@ impl Storage {
             Some(journal) if !self.any_failed.get() => journal.void().await,
             _ => Ok(()),
         }
+    }
+
+    /// Whether responses hold so many files open that a new one must not.
+    pub fn is_short_of_files(&self) -> bool {
+        self.files.borrow_mut().is_exhausted()
     }
 
     /// From now on every append is refused.

@@ -199,6 +199,25 @@ fn lost_and_torn_indexes_are_rebuilt() {
 }
 
 #[test]
+fn overwritten_indexes_do_not_mislead_reads() {
+    let (mut broker, topic) = stopped_with_segments();
+    let mut end = RECORDS;
+    for filler in [0x00, 0xee] {
+        for extension in ["index", "timeindex"] {
+            for index in files::with_extension(&broker.partition_dir("log", 0), extension) {
+                fs::write(
+                    &index,
+                    vec![filler; fs::metadata(&index).unwrap().len() as usize],
+                )
+                .unwrap();
+            }
+        }
+        assert_recovers(&mut broker, &topic, end);
+        end += 5;
+    }
+}
+
+#[test]
 fn a_lost_segment_stops_the_start_and_is_not_taken_for_an_end() {
     let (mut broker, topic) = stopped_with_segments();
     let (middle, aside) = (

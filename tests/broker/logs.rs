@@ -200,3 +200,38 @@ fn a_time_lookup_finds_the_first_record_at_or_after_the_time() {
         broker.start();
     }
 }
+
+#[test]
+fn more_partitions_than_file_descriptors_are_served() {
+    let mut broker = Broker::new(2);
+    broker.set_limit("--nofile=400");
+    broker.start();
+    let topic = broker.client().create_topic("wide", 500, &[]);
+    for offset in 0..2 {
+        let mut client = broker.client();
+        (0..500).for_each(|partition| {
+            client.append(&topic, partition, &numbered(offset..offset + 1, KIB))
+        });
+        broker.stop();
+        broker.start();
+        let answer = broker.client().call(&requests::fetch(
+            &topic,
+            (0..500).map(|partition| (partition, 0)),
+        ));
+        // A broker may leave some for the next fetch, but must not fail them.
+        assert!(
+            answer.responses[0]
+                .partitions
+                .iter()
+                .all(|data| data.error_code == 0)
+        );
+        let mut client = broker.client();
+        (0..500).for_each(|partition| {
+            assert_same_records(
+                &client.records(&topic, partition),
+                &numbered(0..offset + 1, KIB),
+                "wide",
+            )
+        });
+    }
+}

@@ -5,14 +5,11 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 
 use super::Watch;
-use crate::io::Slice;
 use crate::log::Read;
 use crate::metadata::PartitionId;
 use crate::protocol::PartitionOffsets;
 use crate::shard::{Partition, Shard, log_error_code};
 
-/// Each keeps a file open until the response is sent. The rest are read by the next fetch.
-const FILES_PER_FETCH_MAX: usize = 1024;
 /// Reads from files that are made before the shard's other work gets a turn.
 const FILES_PER_TURN: usize = 64;
 
@@ -46,11 +43,10 @@ pub fn read_all(
         let mut results = Vec::with_capacity(orders.len());
         let (mut bytes, mut files) = (0, 0);
         for (order, partition) in orders.iter().zip(partitions) {
-            let has_room = (bytes == 0 || bytes < budget)
-                && files < FILES_PER_FETCH_MAX / shard.mesh.shard_count().min(16);
+            let has_room = bytes == 0 || (bytes < budget && !shard.storage.is_short_of_files());
             let max_bytes = has_room.then(|| order.max_bytes.min(budget.saturating_sub(bytes)));
             let outcome = match partition {
-                Some(partition) => read_one(&partition, order, max_bytes).await,
+                Some(partition) => read_one(&shard, &partition, order, max_bytes).await,
                 None => Err(ResponseError::UnknownTopicOrPartition),
             };
             if let Ok((_, read)) = &outcome {
@@ -58,7 +54,7 @@ pub fn read_all(
                 if bytes == 0 || Some(read.first_batch_bytes) <= max_bytes {
                     bytes += read.records.len();
                 }
-                if matches!(read.records.parts().first(), Some(Slice::File { .. })) {
+                if read.records.starts_in_file() {
                     files += 1;
                     if files % FILES_PER_TURN == 0 {
                         shard.io.yield_now().await;
@@ -75,16 +71,27 @@ pub fn read_all(
 }
 
 async fn read_one(
+    shard: &Shard,
     partition: &Partition,
     order: &ReadOrder,
     max_bytes: Option<usize>,
 ) -> Result<(PartitionOffsets, Read), ResponseError> {
     partition.check_epoch(order.leader_epoch)?;
     let log = &partition.log;
-    let read = match max_bytes {
+    let mut read = match max_bytes {
         Some(max_bytes) => log.read(order.offset, max_bytes).await,
         None => log.check_holds(order.offset).map(|()| Read::default()),
     };
+    if let Ok(Read { records, .. }) = &mut read
+        && records.starts_in_file()
+        && shard.storage.is_short_of_files()
+    {
+        *records = records
+            .load(&shard.io)
+            .await
+            .map_err(|error| log_error_code(&error.into()))?
+            .into();
+    }
     let offsets = PartitionOffsets {
         high_watermark: log.committed_offset(),
         log_start_offset: log.start_offset(),
