@@ -65,14 +65,15 @@ impl Scene {
     }
 
     #[track_caller]
+    fn assert_grew_less_than(&self, bytes: usize) {
+        let growth = self.broker.peak_rss() - self.rss_at_start;
+        assert!(growth < bytes, "peak memory grew by {} MiB", growth / MIB);
+    }
+
+    #[track_caller]
     fn finish(mut self, growth_max: usize) {
         self.assert_undisturbed();
-        let growth = self.broker.peak_rss() - self.rss_at_start;
-        assert!(
-            growth < growth_max,
-            "peak memory grew by {} MiB",
-            growth / MIB
-        );
+        self.assert_grew_less_than(growth_max);
         self.broker.stop();
     }
 
@@ -301,7 +302,6 @@ fn corrupt_batches_are_refused_and_leave_no_trace() {
 #[test]
 fn decompression_bombs_are_refused_in_bounded_memory() {
     const VALUE_BYTES: usize = 200 * MIB;
-    let mut scene = Scene::new(&[]);
     // One well-formed record, with a null key, a value of zeros and no headers.
     let mut fields = vec![0, 0, 0, 1];
     put_varint(&mut fields, VALUE_BYTES as i64);
@@ -316,21 +316,25 @@ fn decompression_bombs_are_refused_in_bounded_memory() {
     put_unsigned_varint(&mut claim, u32::MAX.into());
     bombs.push((Codec::Snappy, [claim, vec![0; 100]].concat()));
 
-    let mut client = scene.broker.client();
     for (codec, body) in bombs {
         assert!(
             body.len() < MIB - KIB,
             "the size limit alone would refuse {codec:?}"
         );
-        let answer = client.produce(
-            &scene.target,
-            0,
-            &Batch::numbered(0..1, 0).with_body(codec, body),
-        );
-        assert_ne!(answer.error_code, 0, "{codec:?}");
+        let bomb = Batch::numbered(0..1, 0).with_body(codec, body);
+        let mut scene = Scene::new(&[]);
+        let mut client = scene.broker.client();
+        // One costs less than it holds. Later ones may find the allocator still keeping the last one's pages.
+        for growth_max in [160, 320, 320, 320, 320, 320, 320] {
+            assert_ne!(
+                client.produce(&scene.target, 0, &bomb).error_code,
+                0,
+                "{codec:?}"
+            );
+            scene.assert_grew_less_than(growth_max * MIB);
+        }
         scene.assert_undisturbed();
     }
-    scene.finish(160 * MIB);
 }
 
 #[test]

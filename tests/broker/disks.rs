@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
-use kafka_protocol::ResponseError::KafkaStorageError;
+use kafka_protocol::ResponseError::{KafkaStorageError, RequestTimedOut};
 
 use crate::support::batch::{Batch, assert_same_records, numbered};
 use crate::support::broker::Broker;
@@ -29,21 +29,53 @@ fn broker_on(disk: &Disk) -> Broker {
         .started()
 }
 
-/// Writes small and large batches until one is refused, and returns the offset that was reached.
-fn write_until_refused(client: &mut Client, topic: &Topic, mut end: i64) -> i64 {
-    for count in [1, 2, 12].into_iter().cycle().take(2000) {
-        let answer = client.produce(topic, 0, &Batch::numbered(end..end + count, VALUE_BYTES));
-        if answer.error_code != 0 {
-            assert_eq!(
-                (answer.error_code, answer.base_offset),
-                (KafkaStorageError.code(), -1)
-            );
-            return end;
+/// An idempotent producer of small and large batches, which sends each again until it is acknowledged.
+struct Writer<'a> {
+    topic: &'a Topic,
+    id: i64,
+    batches: usize,
+    acknowledged: i64,
+}
+
+impl Writer<'_> {
+    fn new<'a>(client: &mut Client, topic: &'a Topic) -> Writer<'a> {
+        Writer {
+            topic,
+            id: client.producer_id(),
+            batches: 0,
+            acknowledged: 0,
         }
-        assert_eq!(answer.base_offset, end);
-        end += count;
     }
-    panic!("the disk took more than it can hold");
+
+    /// Gives the error code.
+    fn write(&mut self, client: &mut Client) -> i16 {
+        let offsets = self.acknowledged..self.acknowledged + [1, 2, 12][self.batches % 3];
+        let batch =
+            Batch::numbered(offsets.clone(), VALUE_BYTES).by(self.id, 0, offsets.start as i32);
+        let answer = client.produce(self.topic, 0, &batch);
+        if answer.error_code == 0 {
+            assert_eq!(answer.base_offset, offsets.start);
+            self.batches += 1;
+            self.acknowledged = offsets.end;
+        }
+        answer.error_code
+    }
+
+    fn write_until_refused(&mut self, client: &mut Client) {
+        let mut codes = (0..2000)
+            .map(|_| self.write(client))
+            .filter(|code| *code != 0);
+        // A batch that was taken just as the disk filled may yet be stored, which this code says.
+        let first = codes.next().filter(|code| *code != RequestTimedOut.code());
+        assert_eq!(
+            first.or_else(|| codes.next()),
+            Some(KafkaStorageError.code())
+        );
+    }
+
+    fn await_room(&mut self, client: &mut Client) {
+        wait_until("writes to be taken again", || self.write(client) == 0);
+    }
 }
 
 /// Takes every free block, as another program might.
@@ -57,16 +89,6 @@ fn fill(disk: &Disk) -> PathBuf {
         filler.sync_all().unwrap();
     }
     path
-}
-
-fn await_room(client: &mut Client, topic: &Topic) {
-    wait_until("writes to be taken again", || {
-        let end = client.offset_at(topic, 0, LATEST);
-        client
-            .produce(topic, 0, &Batch::numbered(end..end + 1, VALUE_BYTES))
-            .error_code
-            == 0
-    });
 }
 
 /// The log reaches `acknowledged`, and every record that it retains is the right one.
@@ -95,7 +117,9 @@ fn a_disk_that_producers_fill_refuses_writes_while_reads_commits_and_retention_g
     );
     client.await_coordinator("group");
 
-    let end = write_until_refused(&mut client, &topic, 0);
+    let mut writer = Writer::new(&mut client, &topic);
+    writer.write_until_refused(&mut client);
+    let end = writer.acknowledged;
     assert!(
         end as usize * VALUE_BYTES > 8 * MIB,
         "refused early, at {end}"
@@ -114,12 +138,12 @@ fn a_disk_that_producers_fill_refuses_writes_while_reads_commits_and_retention_g
     broker.start();
     let mut client = broker.client();
     assert_eq!(client.committed("group", &topic, 0), end);
-    await_room(&mut client, &topic);
+    writer.await_room(&mut client);
     broker.stop();
     broker.set(NO_RETENTION_CHECKS);
     broker.start();
     assert!(broker.client().offset_at(&topic, 0, EARLIEST) > 0);
-    assert_reads(&mut broker.client(), &topic, end + 1);
+    assert_reads(&mut broker.client(), &topic, writer.acknowledged);
 }
 
 #[test]
@@ -128,22 +152,23 @@ fn a_disk_that_another_program_fills_loses_nothing() {
     let mut broker = broker_on(&disk);
     let mut client = broker.client();
     let topic = client.create_topic("full", 1, &[]);
-    client.append_in_batches(&topic, 0, &numbered(0..10, VALUE_BYTES), 1);
+    let mut writer = Writer::new(&mut client, &topic);
+    assert_eq!([(); 2].map(|()| writer.write(&mut client)), [0, 0]);
 
     let filler = fill(&disk);
-    let end = write_until_refused(&mut client, &topic, 10);
-    assert_reads(&mut client, &topic, end);
+    writer.write_until_refused(&mut client);
+    assert_reads(&mut client, &topic, writer.acknowledged);
     fs::remove_file(filler).unwrap();
-    await_room(&mut client, &topic);
+    writer.await_room(&mut client);
 
-    let end = client.offset_at(&topic, 0, LATEST);
     let filler = fill(&disk);
-    assert_reads(&mut client, &topic, end);
+    writer.write_until_refused(&mut client);
     broker.kill();
     fs::remove_file(filler).unwrap();
     broker.start();
-    assert_reads(&mut broker.client(), &topic, end);
-    await_room(&mut broker.client(), &topic);
+    assert_reads(&mut broker.client(), &topic, writer.acknowledged);
+    writer.await_room(&mut broker.client());
+    assert_reads(&mut broker.client(), &topic, writer.acknowledged);
 }
 
 /// Cuts the power in the thick of the load, and starts the broker again.
