@@ -1,5 +1,6 @@
 //! The broker's settings, under Kafka's names. Everything is checked here, once, at start.
 
+mod cluster;
 mod foreign;
 mod listeners;
 mod shards;
@@ -14,7 +15,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::metadata::BrokerId;
-pub use listeners::Endpoint;
+pub use crate::metadata::Endpoint;
+pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use shards::{SHARDS_MAX, ShardConfig};
 use sources::Sources;
 pub use topic::{LogConfig, SettingSource, TopicSetting, check_overrides};
@@ -46,6 +48,18 @@ pub struct Config {
     pub listener: Endpoint,
     /// Set when clients are told something other than `listener`; see `advertised_endpoint`.
     pub advertised: Option<Endpoint>,
+    /// `None` for a single node.
+    pub cluster: Option<ClusterConfig>,
+    /// How long the controller lets a broker stay silent.
+    pub broker_session_timeout: Duration,
+    pub replica_lag_time_max: Duration,
+    /// Bytes a second that a broker pulls for replicas being added to it.
+    pub follower_throttled_rate: Option<u64>,
+    /// Whether a consumer is sent to a follower in its own rack.
+    pub rack_aware_reads: bool,
+    pub auto_leader_rebalance: bool,
+    pub leader_imbalance_check_interval: Duration,
+    pub controlled_shutdown: bool,
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     pub disk_reserve_bytes: u64,

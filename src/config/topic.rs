@@ -20,6 +20,9 @@ pub struct LogConfig {
     pub max_message_bytes: usize,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    /// As set. `PartitionState::min_isr` caps it at the number of replicas.
+    pub min_insync_replicas: usize,
+    pub unclean_leader_election: bool,
 }
 
 /// One line of a topic's description.
@@ -64,7 +67,8 @@ impl Inherited {
         overrides: &BTreeMap<String, String>,
     ) -> Result<LogConfig, SettingError> {
         let overrides = parse(overrides)?;
-        let int = |key: &str| overrides.get(key).unwrap_or(&self.0[key].0).int();
+        let value = |key: &str| overrides.get(key).unwrap_or(&self.0[key].0);
+        let int = |key: &str| value(key).int();
         let unless_never = |key: &str| (int(key) != i64::MAX).then(|| int(key) as u64);
         Ok(LogConfig {
             segment_bytes: int("segment.bytes") as u64,
@@ -77,6 +81,8 @@ impl Inherited {
             max_message_bytes: int("max.message.bytes") as usize,
             timestamp_before_max_ms: int("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: int("message.timestamp.after.max.ms"),
+            min_insync_replicas: int("min.insync.replicas") as usize,
+            unclean_leader_election: *value("unclean.leader.election.enable") == Value::Bool(true),
         })
     }
 }

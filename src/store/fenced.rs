@@ -8,40 +8,53 @@ const EPOCH_PATH: &str = "/controller_epoch";
 /// A quarter of the request size above which ZooKeeper drops the connection.
 pub const MULTI_BYTES_MAX: usize = 256 << 10;
 
-/// More than ZooKeeper's framing and ACL for one operation.
-const OP_OVERHEAD_BYTES: usize = 64;
+/// More than ZooKeeper's framing and ACL for one operation, with the longest chroot.
+const OP_OVERHEAD_BYTES: usize = 64 + crate::config::CHROOT_BYTES_MAX;
 
-/// The right to write, held until someone claims a later one.
+/// The right to write, until someone advances it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence {
+    /// -1 before the first controller.
     epoch: Version,
 }
 
 impl Fence {
-    pub fn claim(store: &mut dyn Store) -> Result<Fence, StoreError> {
-        let (path, data) = (EPOCH_PATH.to_owned(), Vec::new());
-        let (op, epoch) = match store.get(EPOCH_PATH)? {
-            Some(node) => (
-                Op::Set {
-                    path,
-                    data,
-                    version: node.version,
-                },
-                node.version + 1,
-            ),
-            None => (Op::Create { path, data }, 0),
-        };
-        store.multi(&[op])?;
+    /// The fence as it stands. Read it before whatever a fenced write will depend on.
+    pub async fn read(store: &dyn Store) -> Result<Fence, StoreError> {
+        let epoch = store.get(EPOCH_PATH).await?.map_or(-1, |node| node.version);
         Ok(Fence { epoch })
+    }
+
+    /// The controller epoch.
+    pub fn epoch(self) -> i32 {
+        self.epoch
+    }
+
+    /// Raises the epoch and applies `ops`, in one commit. After it, nothing sent under an earlier
+    /// fence can take effect.
+    pub async fn advance(self, store: &dyn Store, mut ops: Vec<Op>) -> Result<Fence, StoreError> {
+        let (path, data, version) = (EPOCH_PATH.to_owned(), Vec::new(), self.epoch);
+        ops.push(match version {
+            -1 => Op::Create { path, data },
+            _ => Op::Set {
+                path,
+                data,
+                version,
+            },
+        });
+        store.multi(ops).await?;
+        Ok(Fence { epoch: version + 1 })
     }
 
     /// Applies `ops` in order, in as few commits as fit. A failure can leave any prefix applied,
     /// so the caller orders them to make each prefix valid.
-    pub fn write(&self, store: &mut dyn Store, ops: Vec<Op>) -> Result<(), StoreError> {
+    pub async fn write(self, store: &dyn Store, ops: Vec<Op>) -> Result<(), StoreError> {
         let mut ops = ops.into_iter().peekable();
         while let Some(first) = ops.next() {
             let check = Op::Check {
                 path: EPOCH_PATH.to_owned(),
-                version: self.epoch,
+                // To ZooKeeper, -1 would mean any version.
+                version: if self.epoch < 0 { Version::MAX } else { self.epoch },
             };
             let mut bytes = size(&check) + size(&first);
             let mut multi = vec![check, first];
@@ -49,16 +62,18 @@ impl Fence {
                 bytes += size(&op);
                 multi.push(op);
             }
-            store.multi(&multi)?;
+            store.multi(multi).await?;
         }
         Ok(())
     }
 }
 
 fn size(op: &Op) -> usize {
-    OP_OVERHEAD_BYTES
-        + match op {
-            Op::Create { path, data } | Op::Set { path, data, .. } => path.len() + data.len(),
-            Op::Delete { path, .. } | Op::Check { path, .. } => path.len(),
+    let data = match op {
+        Op::Create { data, .. } | Op::CreateEphemeral { data, .. } | Op::Set { data, .. } => {
+            data.len()
         }
+        Op::Delete { .. } | Op::Check { .. } => 0,
+    };
+    OP_OVERHEAD_BYTES + op.path().len() + data
 }

@@ -1,28 +1,44 @@
-//! Where the controller's decisions are kept: a tree of small versioned nodes, shaped like
-//! ZooKeeper's. Calls block, so only the control thread makes them.
+//! Where the controller's decisions are kept: a tree of small versioned nodes, in ZooKeeper or,
+//! for a single node, in a file.
 
+#[cfg(test)]
+pub mod contract;
 mod embedded;
 mod fenced;
 #[cfg(test)]
 mod tests;
+mod zookeeper;
+
+use futures::future::LocalBoxFuture;
 
 pub use embedded::EmbeddedStore;
 pub use fenced::{Fence, MULTI_BYTES_MAX};
+pub use zookeeper::ZooKeeperStore;
 
 /// Zero when a node is created, and one more after each `Set`.
 pub type Version = i32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SessionId(pub i64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub data: Vec<u8>,
     pub version: Version,
+    /// Of an ephemeral node. It is ours only if this equals [`Store::session`].
+    pub owner: Option<SessionId>,
 }
 
 /// A path starts with `/` and does not end with one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
-    /// The parent must exist.
+    /// The parent must exist, and must not be ephemeral.
     Create {
+        path: String,
+        data: Vec<u8>,
+    },
+    /// Like `Create`, but the node goes when the session that made it ends.
+    CreateEphemeral {
         path: String,
         data: Vec<u8>,
     },
@@ -42,9 +58,23 @@ pub enum Op {
     },
 }
 
+impl Op {
+    pub fn path(&self) -> &str {
+        match self {
+            Op::Create { path, .. }
+            | Op::CreateEphemeral { path, .. }
+            | Op::Set { path, .. }
+            | Op::Delete { path, .. }
+            | Op::Check { path, .. } => path,
+        }
+    }
+}
+
+/// A refusal names the path of the first operation that could not be applied.
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum StoreError {
-    #[error("{0} does not exist")]
+    /// For a creation, it is the parent that is missing.
+    #[error("{0} or its parent does not exist")]
     NoNode(String),
     #[error("{0} already exists")]
     NodeExists(String),
@@ -52,17 +82,42 @@ pub enum StoreError {
     BadVersion(String),
     #[error("{0} has children")]
     NotEmpty(String),
-    /// The only error after which a write may have happened. A later read tells.
+    /// The outcome is unknown: a write may have happened, or may yet. Advancing the [`Fence`]
+    /// voids it if it has not.
     #[error("{0}")]
     Failed(String),
 }
 
-pub trait Store: Send {
-    fn get(&mut self, path: &str) -> Result<Option<Node>, StoreError>;
+/// Always resolves: a store that cannot be reached gives `Failed`, within a session timeout or two.
+/// A write whose reply is dropped has an unknown outcome.
+pub type Reply<T> = LocalBoxFuture<'static, Result<T, StoreError>>;
 
-    /// The nodes directly under `path`, in order of name. None if `path` does not exist.
-    fn children(&mut self, path: &str) -> Result<Vec<(String, Node)>, StoreError>;
+/// Resolves once, when what was read may have changed, or the session has ended. It is only a hint
+/// to read again: it may come for no reason, and its holder also reads again on a timer.
+pub type Watch = LocalBoxFuture<'static, ()>;
+
+/// Nodes with their names, in order of name.
+pub type Children = Vec<(String, Node)>;
+
+/// A store opens a new session by itself whenever its last has ended.
+pub trait Store {
+    /// `None` between sessions. The store may learn late that its session has ended.
+    fn session(&self) -> Option<SessionId>;
+
+    fn get(&self, path: &str) -> Reply<Option<Node>>;
+
+    /// Like `get`, with a watch for the node's creation, change or deletion.
+    fn watch(&self, path: &str) -> Reply<(Option<Node>, Watch)>;
+
+    /// The nodes directly under `path`; none if it does not exist. Not read at one instant.
+    fn children(&self, path: &str) -> Reply<Children>;
+
+    /// Like `children`, with a watch for one's creation or deletion. `path` must exist.
+    fn watch_children(&self, path: &str) -> Reply<(Children, Watch)>;
 
     /// Applies all of `ops`, in order and durably, or none of them.
-    fn multi(&mut self, ops: &[Op]) -> Result<(), StoreError>;
+    fn multi(&self, ops: Vec<Op>) -> Reply<()>;
+
+    /// Ends the session for good, which removes its ephemeral nodes. Later calls fail.
+    fn close(&self) -> LocalBoxFuture<'static, ()>;
 }
