@@ -15,6 +15,7 @@ pub mod loadgen;
 pub mod log;
 pub mod metadata;
 pub mod net;
+pub mod peer;
 pub mod protocol;
 pub mod records;
 pub mod replica;

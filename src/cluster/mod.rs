@@ -3,6 +3,7 @@
 
 mod backlog;
 mod handle;
+mod host;
 mod ledger;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use backlog::BACKLOG_BYTES_MAX;
 use handle::Command;
 pub use handle::{COMMANDS_QUEUED_MAX, ClusterError, ClusterHandle};
 use ledger::Ledger;
+pub use host::{Host, Identity, Update};
 pub use ledger::LedgerError;
 
 /// The broker, as the control thread sees it.

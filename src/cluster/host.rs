@@ -1,0 +1,47 @@
+//! What the cluster needs of the broker that it runs in.
+
+use std::sync::Arc;
+
+use crate::io::Handle;
+use crate::metadata::{
+    BrokerEpoch, BrokerId, DirectoryId, Endpoint, LogEnd, Members, PartitionId, Topic, TopicId,
+};
+
+/// Stored decisions that the shards must now carry out.
+pub struct Update {
+    pub members: Arc<Members>,
+    /// None until the controller has registered this run of the process.
+    pub own_epoch: Option<BrokerEpoch>,
+    /// New or changed.
+    pub topics: Vec<Arc<Topic>>,
+    /// To be carried out first, since a new topic may reuse a name. The host may never have been
+    /// given one of these topics.
+    pub deleted: Vec<TopicId>,
+}
+
+pub trait Host {
+    /// Resolves once every shard has applied `update`, and deleted logs are gone from their
+    /// directories. Calls never overlap.
+    fn apply(&self, update: Update) -> impl Future<Output = ()>;
+
+    /// None for a log that this broker does not hold, or that has failed.
+    fn log_ends(&self, partitions: Vec<PartitionId>) -> impl Future<Output = Vec<Option<LogEnd>>>;
+
+    /// Resolves once every shard has had a turn.
+    fn ping(&self) -> impl Future<Output = ()>;
+
+    /// Takes over the connection of a follower that has proved who it is.
+    fn serve_follower(&self, socket: Handle, follower: BrokerId, epoch: BrokerEpoch, shard: u16);
+}
+
+/// What a broker tells the cluster about itself.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// As advertised.
+    pub client: Endpoint,
+    /// As advertised. None for a single node.
+    pub replication: Option<Endpoint>,
+    pub directories: Vec<DirectoryId>,
+    /// The broker epoch in which it last stopped, if that stop was clean.
+    pub clean_epoch: Option<BrokerEpoch>,
+}
