@@ -18,7 +18,8 @@ from .workload import Workload
 DATA_BYTES_MAX = 10 << 30
 IDLE_SECONDS = 1
 
-# With no JIT, Tailrace only has to fill its retention, so it may stop after any of these steps.
+# Kafka takes every step, because clients that leave and come back make its JIT compile again.
+# Tailrace only has to fill its retention, so it may stop after any.
 WARMUP_STEPS = 4
 
 
@@ -117,12 +118,14 @@ class Comparison:
         once["idle_rss_mib"] = broker.child.memory_mib("VmRSS")
         if self.method.java_driver:
             self.generator.write_one(broker, TOPIC, self.workload.topic_flags())
-        steps = 1 if broker.name == "kafka" else WARMUP_STEPS
-        step = replace(self.round, warmup=0, seconds=self.method.warmup / steps)
+        step = replace(self.round, warmup=0, seconds=self.method.warmup / WARMUP_STEPS)
+        if step.records:
+            step = replace(step, records=max(1, step.records // WARMUP_STEPS))
         with broker.compiling_on(self.method.cpus):
-            for _ in range(steps):
+            for _ in range(WARMUP_STEPS):
                 self._run(broker, step)
-                if not self.workload.has_retention or self._is_deleting(broker):
+                is_steady = not self.workload.has_retention or self._is_deleting(broker)
+                if is_steady and broker.name != "kafka":
                     break
 
     def _is_deleting(self, broker: Broker) -> bool:

@@ -43,7 +43,7 @@ class Workload:
     max_in_flight: int = 5
     records_per_request: int = 0
     flush_messages: int = 0
-    retained_mib: int = RETAINED_MIB_MAX
+    retained_mib: int = 768
 
     @property
     def all_partitions(self) -> int:

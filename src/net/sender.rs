@@ -11,8 +11,10 @@ use crate::io::{Handle, Io, Op, Slice, Slices};
 
 /// Below this, reading a file's bytes into a vectored send costs less than a `sendfile` of their own.
 const SENDFILE_MIN_BYTES: usize = 16 * 1024;
-/// The most that is sent in one call or read at once, and sent before others get a turn.
+/// The most that is sent in one call or read at once.
 const STEP_BYTES: usize = 1024 * 1024;
+/// Sent before others get a turn. With less, a consumer cannot keep up with a crowd of producers.
+const TURN_BYTES: usize = 4 * STEP_BYTES;
 /// Linux's `IOV_MAX`.
 const PARTS_PER_SEND: usize = 1024;
 /// A reader that takes longer than this may no longer keep journal memory from reuse.
@@ -60,7 +62,7 @@ pub async fn send(
     };
     let mut sent_this_turn = 0;
     while !sender.unsent.is_empty() {
-        if sent_this_turn >= STEP_BYTES {
+        if sent_this_turn >= TURN_BYTES {
             sent_this_turn = 0;
             io.yield_now().await;
         }

@@ -11,7 +11,7 @@ use crate::protocol::PartitionOffsets;
 use crate::shard::{Partition, Shard, log_error_code};
 
 /// Reads from files that are made before the shard's other work gets a turn.
-const FILES_PER_TURN: usize = 64;
+const FILES_PER_TURN: usize = 256;
 
 pub struct ReadOrder {
     pub watch: Watch,
