@@ -1,31 +1,12 @@
 //! Picks the one client listener out of `listeners` and `advertised.listeners`.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::ConfigError;
 use super::sources::Sources;
 use super::value::list;
+use super::{ConfigError, Endpoint};
 
 const HOST_BYTES_MAX: usize = 255;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    /// A name or an address, without brackets.
-    pub host: String,
-    /// In a listener, zero lets the kernel choose.
-    pub port: u16,
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(f, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(f, "{}:{}", self.host, self.port)
-        }
-    }
-}
 
 impl Endpoint {
     fn is_wildcard(&self) -> bool {

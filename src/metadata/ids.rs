@@ -21,7 +21,12 @@ macro_rules! uuid_id {
 
         impl $name {
             pub fn random() -> Self {
-                Self(random_uuid())
+                Self::generate(|| Uuid::new_v4().as_u128())
+            }
+
+            /// From a source of random bits that the caller chooses.
+            pub fn generate(random: impl FnMut() -> u128) -> Self {
+                Self(generate_uuid(random))
             }
         }
 
@@ -76,9 +81,9 @@ uuid_id! {
 
 /// The version bits rule out Kafka's reserved ids, zero and one. Like Kafka, this avoids a text
 /// form that starts with a dash, which tools would take for an option.
-fn random_uuid() -> Uuid {
+fn generate_uuid(mut random: impl FnMut() -> u128) -> Uuid {
     loop {
-        let uuid = Uuid::new_v4();
+        let uuid = uuid::Builder::from_random_bytes(random().to_be_bytes()).into_uuid();
         if !URL_SAFE_NO_PAD.encode(uuid).starts_with('-') {
             return uuid;
         }
@@ -92,7 +97,7 @@ fn parse_uuid(text: &str) -> Result<Uuid, IdError> {
         .ok_or_else(|| IdError(text.to_owned()))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
@@ -106,6 +111,11 @@ impl fmt::Display for BrokerId {
         self.0.fmt(f)
     }
 }
+
+/// Rises with each start of a broker's process, so that what was known of one run says nothing
+/// of the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BrokerEpoch(pub i64);
 
 /// Starts at zero, and rises whenever a partition's leader takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

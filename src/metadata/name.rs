@@ -6,6 +6,8 @@ use std::ops::Deref;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::OFFSETS_TOPIC;
 
 pub const NAME_BYTES_MAX: usize = 249;
@@ -29,7 +31,8 @@ pub enum NameError {
     Character(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct TopicName(Arc<str>);
 
 impl TopicName {
@@ -66,6 +69,20 @@ impl FromStr for TopicName {
 
     fn from_str(name: &str) -> Result<Self, NameError> {
         Self::new(name)
+    }
+}
+
+impl TryFrom<String> for TopicName {
+    type Error = NameError;
+
+    fn try_from(name: String) -> Result<Self, NameError> {
+        Self::new(&name)
+    }
+}
+
+impl From<TopicName> for String {
+    fn from(name: TopicName) -> String {
+        name.to_string()
     }
 }
 
