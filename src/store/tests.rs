@@ -1,9 +1,18 @@
-use std::collections::BTreeMap;
 use std::fs;
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
+use async_io::Timer;
+use futures::executor::block_on;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use super::contract::{self, create};
+use super::zookeeper::before;
 use super::*;
+use crate::config::Config;
 
 fn embedded() -> (TempDir, EmbeddedStore) {
     let dir = tempfile::tempdir().unwrap();
@@ -11,153 +20,148 @@ fn embedded() -> (TempDir, EmbeddedStore) {
     (dir, store)
 }
 
-fn create(path: &str, data: &[u8]) -> Op {
-    Op::Create {
-        path: path.into(),
-        data: data.into(),
-    }
+fn run(test: impl Future<Output = ()>) {
+    let deadline = Instant::now() + Duration::from_secs(180);
+    block_on(before(deadline, test)).expect("the test hangs");
 }
 
-/// Names that sort between a node and its children are the ones that a range scan gets wrong.
-const PATHS: [&str; 7] = ["/a", "/a-", "/a0", "/a/b", "/a/c", "/a/b/c", "/a-/b"];
-
-fn parent(path: &str) -> &str {
-    path.rsplit_once('/').unwrap().0
+struct Server {
+    process: Child,
+    port: u16,
+    _dir: TempDir,
 }
 
-fn random_op(rng: &mut fastrand::Rng) -> Op {
-    let path = rng.choice(PATHS).unwrap().to_owned();
-    let (data, version) = (vec![rng.u8(..); rng.usize(..3)], rng.i32(0..3));
-    match rng.u8(..6) {
-        0 => Op::Check { path, version },
-        1 => Op::Set {
-            path,
-            data,
-            version,
-        },
-        2 | 3 => Op::Create { path, data },
-        _ => Op::Delete { path, version },
-    }
-}
-
-/// The contract, stated over a plain map.
-fn apply(nodes: &mut BTreeMap<String, Node>, op: &Op) -> Result<(), StoreError> {
-    let (path, version, data) = match op.clone() {
-        Op::Create { path, .. } if nodes.contains_key(&path) => {
-            return Err(StoreError::NodeExists(path));
-        }
-        Op::Create { path, data } => {
-            if !parent(&path).is_empty() && !nodes.contains_key(parent(&path)) {
-                return Err(StoreError::NoNode(parent(&path).into()));
-            }
-            nodes.insert(path, Node { data, version: 0 });
-            return Ok(());
-        }
-        Op::Set {
-            path,
-            version,
-            data,
-        } => (path, version, Some(data)),
-        Op::Delete { path, version } | Op::Check { path, version } => (path, version, None),
-    };
-    if nodes
-        .get(&path)
-        .ok_or(StoreError::NoNode(path.clone()))?
-        .version
-        != version
-    {
-        return Err(StoreError::BadVersion(path));
-    }
-    if let Some(data) = data {
-        nodes.insert(
-            path,
-            Node {
-                data,
-                version: version + 1,
-            },
+impl Server {
+    fn start() -> Server {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/perf/zookeeper/classpath");
+        let classpath = Command::new(script).output().unwrap();
+        assert!(classpath.status.success(), "{classpath:?}");
+        let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
+        let settings = dir.path().join("zoo.cfg");
+        let text = format!(
+            "clientPortAddress=127.0.0.1\nclientPort={port}\ndataDir={}\ntickTime=500\n\
+             admin.enableServer=false\nforceSync=no\npreAllocSize=1024\n",
+            dir.path().display()
         );
-    } else if matches!(op, Op::Delete { .. }) {
-        if nodes.keys().any(|other| parent(other) == path) {
-            return Err(StoreError::NotEmpty(path));
+        fs::write(&settings, text).unwrap();
+        let process = Command::new("java")
+            .args(["-Xmx128m", "-XX:TieredStopAtLevel=1", "-cp"])
+            .arg(str::from_utf8(&classpath.stdout).unwrap().trim())
+            .arg("org.apache.zookeeper.server.ZooKeeperServerMain")
+            .arg(settings)
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        Server {
+            process,
+            port,
+            _dir: dir,
         }
-        nodes.remove(&path);
     }
-    Ok(())
+
+    fn connect(&self, chroot: &str, may_be_new: bool) -> ZooKeeperStore {
+        connect(self.port, chroot, 120_000, may_be_new).unwrap()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
+    }
 }
 
-/// Every store must pass this. `open` gives the same store each time, as after a restart.
-fn keeps_the_contract<S: Store>(seed: u64, open: impl Fn() -> S) {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let mut nodes = BTreeMap::new();
-    let mut outcomes = std::collections::HashSet::new();
-    for _ in 0..4 {
-        let mut store = open();
-        for _ in 0..100 {
-            let ops: Vec<Op> = (0..rng.usize(1..3)).map(|_| random_op(&mut rng)).collect();
-            let mut changed = nodes.clone();
-            let expected = ops.iter().try_for_each(|op| apply(&mut changed, op));
-            assert_eq!(store.multi(&ops), expected, "seed {seed}: {ops:?}");
-            outcomes.insert(expected.as_ref().err().map(std::mem::discriminant));
-            if expected.is_ok() {
-                nodes = changed;
-            }
-            for path in PATHS {
-                assert_eq!(store.get(path).unwrap().as_ref(), nodes.get(path));
-                let children = nodes.iter().filter(|(child, _)| parent(child) == path);
-                let children = children
-                    .map(|(child, node)| (child[path.len() + 1..].to_owned(), node.clone()));
-                assert_eq!(store.children(path).unwrap(), children.collect::<Vec<_>>());
-            }
-        }
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
     }
-    assert_eq!(outcomes.len(), 5, "success and each refusal must occur");
+}
+
+fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+fn connect(
+    port: u16,
+    chroot: &str,
+    patience_ms: u32,
+    may_be_new: bool,
+) -> Result<ZooKeeperStore, StoreError> {
+    let config = Config::with(&[
+        &format!("zookeeper.connect=127.0.0.1:{port}{chroot}"),
+        &format!("zookeeper.connection.timeout.ms={patience_ms}"),
+    ]);
+    ZooKeeperStore::connect(config.cluster.as_ref().unwrap(), may_be_new)
 }
 
 #[test]
 fn the_embedded_store_keeps_the_contract() {
-    let dir = tempfile::tempdir().unwrap();
-    keeps_the_contract(1, || {
-        EmbeddedStore::open(&dir.path().join("store")).unwrap()
+    let (dir, store) = embedded();
+    run(contract::check(1, &store));
+    let reopen = || EmbeddedStore::open(&dir.path().join("store")).unwrap();
+    run(contract::check_session_end(&store, reopen));
+}
+
+#[test]
+fn zookeeper_keeps_the_contract_under_a_chroot_that_only_a_new_cluster_makes() {
+    let server = Server::start();
+    let lost = server.connect("/two/levels", false);
+    assert_eq!(block_on(lost.get("/a")), Ok(None));
+    let refused = block_on(lost.multi(vec![create("/a", b"")]));
+    assert_eq!(refused, Err(StoreError::NoNode("/a".into())));
+
+    let store = server.connect("/two/levels", true);
+    run(contract::check(1, &store));
+    run(contract::check_session_end(&store, || lost));
+    let root = server.connect("", false);
+    assert!(block_on(root.get("/two/levels/w")).unwrap().is_some());
+}
+
+#[test]
+fn an_outage_of_zookeeper_fails_calls_and_is_followed_by_a_new_session() {
+    let server = Server::start();
+    let store = server.connect("", true);
+    run(async {
+        let first = store.session();
+        let (path, data) = ("/owned".to_owned(), Vec::new());
+        let created = store.multi(vec![Op::CreateEphemeral { path, data }]);
+        created.await.unwrap();
+        let (_, watch) = store.watch("/owned").await.unwrap();
+
+        server.signal(Signal::SIGSTOP);
+        watch.await;
+        let unknown = store.multi(vec![create("/a", b"")]).await;
+        assert!(matches!(unknown, Err(StoreError::Failed(_))), "{unknown:?}");
+        server.signal(Signal::SIGCONT);
+
+        while store.get("/owned").await != Ok(None) {
+            Timer::after(Duration::from_millis(50)).await;
+        }
+        assert!(store.session().is_some() && store.session() != first);
+        store.multi(vec![create("/a", b"")]).await.unwrap();
     });
 }
 
 #[test]
-fn a_later_fence_shuts_out_an_earlier_one() {
-    let (_dir, mut store) = embedded();
-    let earlier = Fence::claim(&mut store).unwrap();
-    earlier.write(&mut store, vec![create("/a", b"")]).unwrap();
-    let later = Fence::claim(&mut store).unwrap();
-    let refused = earlier.write(&mut store, vec![create("/b", b"")]);
-    assert!(matches!(refused, Err(StoreError::BadVersion(_))));
-    later.write(&mut store, vec![create("/b", b"")]).unwrap();
-}
-
-#[test]
-fn a_large_write_is_committed_in_pieces_and_in_order() {
-    let (_dir, mut store) = embedded();
-    let half = vec![0; MULTI_BYTES_MAX / 2];
-    let ops = ["/a", "/b", "/b", "/c"].map(|path| create(path, &half));
-    let fence = Fence::claim(&mut store).unwrap();
-    assert_eq!(
-        fence.write(&mut store, ops.into()),
-        Err(StoreError::NodeExists("/b".into()))
-    );
-    let stored = ["/a", "/b", "/c"].map(|path| store.get(path).unwrap().is_some());
-    assert_eq!(stored, [true, true, false]);
+fn a_zookeeper_that_does_not_answer_is_named() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = silent.local_addr().unwrap().port();
+    let error = connect(port, "", 300, true).err().unwrap().to_string();
+    let expected = format!("cannot reach ZooKeeper at 127.0.0.1:{port} within 300 ms");
+    assert!(error.contains(&expected), "{error}");
 }
 
 #[test]
 fn a_file_left_by_a_crash_during_creation_is_replaced() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("store.new"), "half").unwrap();
-    let mut store = EmbeddedStore::open(&dir.path().join("store")).unwrap();
-    assert_eq!(store.get("/a"), Ok(None));
+    let store = EmbeddedStore::open(&dir.path().join("store")).unwrap();
+    assert_eq!(block_on(store.get("/a")), Ok(None));
 }
 
 #[test]
 fn a_damaged_file_is_never_read_as_other_data() {
-    let (dir, mut store) = embedded();
-    store.multi(&[create("/a", b"precious")]).unwrap();
+    let (dir, store) = embedded();
+    block_on(store.multi(vec![create("/a", b"precious")])).unwrap();
     drop(store);
     let path = dir.path().join("store");
     let intact = fs::read(&path).unwrap();
@@ -173,7 +177,7 @@ fn a_damaged_file_is_never_read_as_other_data() {
         b"",
     ] {
         fs::write(&path, damaged).unwrap();
-        let read = EmbeddedStore::open(&path).and_then(|mut store| store.get("/a"));
+        let read = EmbeddedStore::open(&path).and_then(|store| block_on(store.get("/a")));
         assert!(read.is_err(), "{} bytes read as {read:?}", damaged.len());
     }
 }
