@@ -29,8 +29,10 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("max.connections.per.ip", "2147483647", NO_QUOTAS),
     ("max.connections.per.ip.overrides", "", NO_QUOTAS),
     ("queued.max.request.bytes", "-1", "shard.memory.bytes bounds the requests being read"),
-    ("zookeeper.connect", "", "this version runs as a single node, with its own metadata store"),
-    ("metadata.log.dir", "", "the metadata store lives in the first of log.dirs"),
+    ("zookeeper.ssl.client.enable", "false", NO_TLS),
+    ("zookeeper.set.acl", "false", "ZooKeeper's nodes get no ACLs, so they would not be protected"),
+    ("leader.replication.throttled.rate", "9223372036854775807", "only follower.replication.throttled.rate slows a reassignment"),
+    ("metadata.log.dir", "", "the metadata store lives in ZooKeeper or in the first of log.dirs"),
     ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
     ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
     ("transaction.two.phase.commit.enable", "false", "transactions are not supported"),
@@ -56,12 +58,12 @@ pub(super) const IGNORED: &[&str] = &[
     "group.coordinator.*", "offsets.commit.timeout.ms", "offsets.load.buffer.size", "offsets.retention.check.interval.ms",
     // KRaft, and what ZooKeeper-era files still carry.
     "process.roles", "controller.*", "metadata.*", "internal.metadata.*", "early.start.listeners",
-    "broker.heartbeat.interval.ms", "broker.session.timeout.ms", "initial.broker.registration.timeout.ms",
+    "broker.heartbeat.interval.ms", "initial.broker.registration.timeout.ms",
     "zookeeper.*", "broker.id.generation.enable", "reserved.broker.max.id",
     "inter.broker.protocol.version", "log.message.format.version",
     // Between brokers.
     "inter.broker.listener.name", "replica.*", "num.replica.fetchers", "num.replica.alter.log.dirs.threads",
-    "auto.leader.rebalance.enable", "leader.imbalance.*", "unclean.leader.election.interval.ms",
+    "leader.imbalance.*", "unclean.leader.election.interval.ms",
     "controlled.shutdown.*", "request.timeout.ms", "socket.connection.setup.*",
     // Tuning for features that clients are not offered, or that another key would have to turn on.
     "transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*",

@@ -8,12 +8,8 @@ use super::{ConfigError, Endpoint};
 
 const HOST_BYTES_MAX: usize = 255;
 
-impl Endpoint {
-    fn is_wildcard(&self) -> bool {
-        self.host
-            .parse::<IpAddr>()
-            .is_ok_and(|ip| ip.is_unspecified())
-    }
+pub(super) fn is_wildcard(endpoint: &Endpoint) -> bool {
+    (endpoint.host.parse::<IpAddr>()).is_ok_and(|ip| ip.is_unspecified())
 }
 
 /// The endpoint to bind, and the one to tell clients if it is another. As in Kafka, an empty
@@ -33,7 +29,7 @@ pub(super) fn read(
         Some((_, advertised)) => ("advertised.listeners", advertised),
         None => ("listeners", listener.clone()),
     };
-    if advertised.is_wildcard() {
+    if is_wildcard(&advertised) {
         let reason = format!(
             "clients cannot connect to {}; set advertised.listeners to an address that they can reach",
             advertised.host
@@ -99,6 +95,12 @@ fn check_plaintext(sources: &Sources, name: &str) -> Result<(), String> {
 
 fn parse(item: &str) -> Option<(String, Endpoint)> {
     let (name, address) = item.split_once("://")?;
+    let endpoint = parse_address(address).filter(|_| !name.is_empty())?;
+    Some((name.to_ascii_uppercase(), endpoint))
+}
+
+/// `HOST:PORT`, where the host may be empty.
+pub(super) fn parse_address(address: &str) -> Option<Endpoint> {
     let (host, port) = address.rsplit_once(':')?;
     let host = host
         .strip_prefix('[')
@@ -107,15 +109,13 @@ fn parse(item: &str) -> Option<(String, Endpoint)> {
     let is_name = host
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-    if name.is_empty()
-        || host.len() > HOST_BYTES_MAX
+    if host.len() > HOST_BYTES_MAX
         || !(is_name || host.parse::<Ipv6Addr>().is_ok())
     {
         return None;
     }
-    let endpoint = Endpoint {
+    Some(Endpoint {
         host: host.to_owned(),
         port: port.parse().ok()?,
-    };
-    Some((name.to_ascii_uppercase(), endpoint))
+    })
 }

@@ -115,6 +115,8 @@ impl Config {
         let mut ignored = sources.check()?;
         check_combinations(sources)?;
         let (listener, advertised) = listeners::read(sources, &mut ignored)?;
+        let told = advertised.as_ref().unwrap_or(&listener);
+        let cluster = cluster::read(sources, &listener, told, &mut ignored)?;
         let inherited = topic::Inherited::read(sources)?;
         // The table's ranges make each of the casts below exact.
         let int = |key| sources.value(key).int();
@@ -130,6 +132,17 @@ impl Config {
             rack: Some(text("broker.rack")).filter(|rack| !rack.is_empty()),
             listener,
             advertised,
+            cluster,
+            broker_session_timeout: millis("broker.session.timeout.ms"),
+            replica_lag_time_max: millis("replica.lag.time.max.ms"),
+            follower_throttled_rate: Some(int("follower.replication.throttled.rate") as u64)
+                .filter(|&rate| rate != i64::MAX as u64),
+            rack_aware_reads: cluster::rack_aware_reads(sources)?,
+            auto_leader_rebalance: flag("auto.leader.rebalance.enable"),
+            leader_imbalance_check_interval: Duration::from_secs(int(
+                "leader.imbalance.check.interval.seconds",
+            ) as u64),
+            controlled_shutdown: flag("controlled.shutdown.enable"),
             log_dirs: list(&text("log.dirs")).map(PathBuf::from).collect(),
             disk_reserve_bytes: int("log.disk.reserve.bytes") as u64,
             retention_check_interval: millis("log.retention.check.interval.ms"),
@@ -166,11 +179,7 @@ impl Config {
 
     /// Where clients are told to connect, once the listener is bound to `bound_port`.
     pub fn advertised_endpoint(&self, bound_port: u16) -> Endpoint {
-        let mut endpoint = self.advertised.as_ref().unwrap_or(&self.listener).clone();
-        if endpoint.port == 0 {
-            endpoint.port = bound_port;
-        }
-        endpoint
+        with_port(self.advertised.as_ref().unwrap_or(&self.listener), bound_port)
     }
 
     /// Every directory that the node writes to: `log.dirs`, then the shards' own. May repeat.
@@ -190,6 +199,14 @@ impl Config {
         let sets: Vec<String> = sets.iter().map(|&set| set.into()).collect();
         Config::load(&[], &sets).unwrap().into()
     }
+}
+
+fn with_port(advertised: &Endpoint, bound_port: u16) -> Endpoint {
+    let mut endpoint = advertised.clone();
+    if endpoint.port == 0 {
+        endpoint.port = bound_port;
+    }
+    endpoint
 }
 
 /// The rules that a row of the table cannot state.

@@ -10,7 +10,7 @@ use java_properties::{LineContent, PropertiesIter};
 
 use super::table::{self, SETTINGS, Setting, Support};
 use super::value::{SettingError, Value};
-use super::{ConfigError, foreign, shards};
+use super::{ConfigError, cluster, foreign, shards};
 
 /// Kafka's commented sample is 6 KB.
 pub(super) const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -125,7 +125,20 @@ impl Sources {
     pub fn value(&self, key: &str) -> Value {
         let setting = row(key);
         self.winner(setting)
-            .map_or_else(|| setting.default_value(), |(_, value)| value)
+            .map_or_else(|| self.default_of(setting), |(_, value)| value)
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.given("zookeeper.connect")
+            .is_some_and(|text| !text.is_empty())
+    }
+
+    pub fn default_of(&self, setting: &Setting) -> Value {
+        let mut rows = cluster::DEFAULTS.iter().filter(|_| self.is_cluster());
+        match rows.find(|(key, _)| setting.broker.contains(key)) {
+            Some((key, text)) => setting.parse(key, text).expect("the defaults are valid"),
+            None => setting.default_value(),
+        }
     }
 
     /// An error in the value that decides `key`'s setting.

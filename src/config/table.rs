@@ -59,9 +59,8 @@ const CODECS: Kind = Choice(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "
 
 use Support::{DefaultOnly, Honoured, NoEffect};
 
-const NO_REPLICATION: Support = DefaultOnly("a single node holds one replica");
 const NO_TIERS: Support = DefaultOnly("tiered storage is not supported");
-const NO_THROTTLE: Support = DefaultOnly("quotas are not supported");
+const NO_THROTTLE: Support = DefaultOnly("the throttle applies to every replica being added");
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
@@ -87,12 +86,25 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["producer.id.expiration.ms"], Int(1, INT), "86400000"),
     broker(&["offsets.topic.num.partitions"], PARTITIONS, "50"),
     broker(&["offsets.topic.segment.bytes"], Int(MIB, INT), "104857600"),
-    Setting { support: NO_REPLICATION, ..broker(&["offsets.topic.replication.factor"], Int(1, i16::MAX as i64), "1") },
+    broker(&["offsets.topic.replication.factor"], Int(1, i16::MAX as i64), "1"),
     broker(&["offset.metadata.max.bytes"], Int(0, INT), "4096"),
     broker(&["group.initial.rebalance.delay.ms"], Int(0, INT), "3000"),
     broker(&["group.min.session.timeout.ms"], Int(0, INT), "6000"),
     broker(&["group.max.session.timeout.ms"], Int(0, INT), "1800000"),
     broker(&["group.max.size"], Int(1, INT), "2147483647"),
+
+    broker(&["zookeeper.connect"], Text, ""),
+    broker(&["zookeeper.session.timeout.ms"], Int(100, INT), "6000"),
+    broker(&["zookeeper.connection.timeout.ms"], Int(1, INT), "18000"),
+    broker(&["replication.listener"], Text, ""),
+    broker(&["advertised.replication.listener"], Text, ""),
+    broker(&["broker.session.timeout.ms"], Int(100, INT), "2000"),
+    broker(&["replica.lag.time.max.ms"], Int(100, LONG), "10000"),
+    broker(&["replica.selector.class"], Text, ""),
+    broker(&["follower.replication.throttled.rate"], Int(1, LONG), "104857600"),
+    broker(&["auto.leader.rebalance.enable"], Bool, "true"),
+    broker(&["leader.imbalance.check.interval.seconds"], Int(1, INT), "300"),
+    broker(&["controlled.shutdown.enable"], Bool, "true"),
 
     broker(&["shard.cpus"], Text, ""),
     broker(&["shard.memory.bytes"], Int(MIB, 1 << 40), "268435456"),
@@ -111,6 +123,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("max.message.bytes", &["message.max.bytes"], Int(0, INT), "1048588", Honoured),
     topic("message.timestamp.before.max.ms", &["log.message.timestamp.before.max.ms"], Int(0, LONG), NEVER, Honoured),
     topic("message.timestamp.after.max.ms", &["log.message.timestamp.after.max.ms"], Int(0, LONG), "3600000", Honoured),
+    topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", Honoured),
+    topic("unclean.leader.election.enable", &["unclean.leader.election.enable"], Bool, "false", Honoured),
 
     topic("cleanup.policy", &["log.cleanup.policy"], Text, "delete", DefaultOnly("compaction is not supported")),
     topic("compression.type", &["compression.type"], CODECS, "producer", DefaultOnly("batches are stored as the producer compressed them")),
@@ -122,8 +136,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("leader.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
     topic("follower.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
 
-    // Kafka caps this at the number of replicas, which here is one.
-    topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", NoEffect),
     topic("compression.gzip.level", &["compression.gzip.level"], Int(-1, 9), "-1", NoEffect),
     topic("compression.lz4.level", &["compression.lz4.level"], Int(1, 17), "9", NoEffect),
     topic("compression.zstd.level", &["compression.zstd.level"], Int(-131_072, 22), "3", NoEffect),
@@ -133,7 +145,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("min.cleanable.dirty.ratio", &["log.cleaner.min.cleanable.ratio"], Ratio, "0.5", NoEffect),
     topic("file.delete.delay.ms", &["log.segment.delete.delay.ms"], Int(0, LONG), "60000", NoEffect),
     topic("preallocate", &["log.preallocate"], Bool, "false", NoEffect),
-    topic("unclean.leader.election.enable", &["unclean.leader.election.enable"], Bool, "false", NoEffect),
     topic("local.retention.ms", &["log.local.retention.ms"], Int(-2, LONG), "-2", NoEffect),
     topic("local.retention.bytes", &["log.local.retention.bytes"], Int(-2, LONG), "-2", NoEffect),
     topic("remote.copy.lag.ms", &["log.remote.copy.lag.ms"], Int(-1, LONG), "0", NoEffect),

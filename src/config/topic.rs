@@ -54,7 +54,7 @@ impl Inherited {
         }
         let inherit = |setting: &Setting| match sources.winner(setting) {
             Some((_, value)) => (value, SettingSource::Broker),
-            None => (setting.default_value(), SettingSource::Default),
+            None => (sources.default_of(setting), SettingSource::Default),
         };
         let rows = SETTINGS
             .iter()

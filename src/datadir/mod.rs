@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use crate::metadata::{BrokerId, ClusterId, DirectoryId};
 use dir::Dir;
+pub use stamp::Home;
 use stamp::Stamp;
 
 const METADATA_FILE: &str = "metadata.redb";
@@ -66,6 +67,18 @@ pub enum Problem {
         store.display()
     )]
     StoreLost { found: OsString, store: PathBuf },
+    #[error(
+        "it belongs to a single node, but zookeeper.connect is set; run `tailrace cluster adopt` to move its metadata into ZooKeeper, or use an empty directory"
+    )]
+    Single,
+    #[error(
+        "it belongs to cluster {0}, whose metadata is in ZooKeeper, but zookeeper.connect is not set"
+    )]
+    Member(ClusterId),
+    #[error("its move into ZooKeeper was cut short; run `tailrace cluster adopt` again")]
+    Moving,
+    #[error("no node has run there; check log.dirs")]
+    Unused,
     #[error("{0}")]
     Io(io::Error),
 }
@@ -80,29 +93,92 @@ impl From<io::Error> for Problem {
 pub struct DataDirs {
     dirs: Vec<Dir>,
     paths: Vec<PathBuf>,
-    cluster_id: ClusterId,
-    metadata_path: PathBuf,
+    /// A blank directory's is chosen before it is stamped.
+    ids: Vec<DirectoryId>,
+    node_id: BrokerId,
+    home: Home,
 }
 
 impl DataDirs {
-    /// Opens `paths` (at least one), making and stamping those that are new. A new node keeps
-    /// its metadata store in the first.
-    pub fn open(paths: &[PathBuf], node_id: BrokerId) -> Result<DataDirs, DataDirError> {
+    /// Locks and checks `paths` (at least one) for a node whose metadata is in `home`, making
+    /// those that are missing.
+    pub fn lock(paths: &[PathBuf], node_id: BrokerId, home: Home) -> Result<Self, DataDirError> {
         let mut dirs = open_distinct(paths)?;
+        check_home(&dirs, home)?;
         check(&dirs, node_id)?;
         for dir in &mut dirs {
             dir.create().map_err(|problem| dir.error(problem))?;
         }
+        check_home(&dirs, home)?;
         check(&dirs, node_id)?;
-        stamp_new(&mut dirs, node_id)?;
-        list_all_in_each(&mut dirs)?;
-        let (_, stamp) = stamped(&dirs).next().expect("all are stamped");
-        Ok(DataDirs {
+        Ok(DataDirs::of(dirs, node_id, home))
+    }
+
+    /// Locks and checks the directories of a node that has run before, wherever its metadata is.
+    pub fn lock_used(paths: &[PathBuf], node_id: BrokerId) -> Result<Self, DataDirError> {
+        let dirs = open_distinct(paths)?;
+        check(&dirs, node_id)?;
+        let home = home_of(&dirs).ok_or_else(|| dirs[0].error(Problem::Unused))?;
+        Ok(DataDirs::of(dirs, node_id, home))
+    }
+
+    fn of(dirs: Vec<Dir>, node_id: BrokerId, home: Home) -> DataDirs {
+        let id_of = |dir: &Dir| {
+            (dir.stamp.as_ref()).map_or_else(DirectoryId::random, |stamp| stamp.directory_id)
+        };
+        DataDirs {
             paths: dirs.iter().map(|dir| dir.path.clone()).collect(),
-            cluster_id: stamp.cluster_id,
-            metadata_path: metadata_path(&dirs, stamp)?,
+            ids: dirs.iter().map(id_of).collect(),
             dirs,
-        })
+            node_id,
+            home,
+        }
+    }
+
+    /// Binds the blank directories to the cluster, which must be the others' too.
+    pub fn stamp(&mut self, cluster_id: ClusterId) -> Result<(), DataDirError> {
+        assert!(self.cluster_id().is_none_or(|id| id == cluster_id));
+        // A stamp lists only directories that are already stamped. So a crash part of the way
+        // through never leaves one listed that would look dropped.
+        while let Some(index) = self.dirs.iter().position(|dir| dir.stamp.is_none()) {
+            let directory_id = self.ids[index];
+            let other = stamped(&self.dirs).next().map(|(_, stamp)| stamp);
+            let mut stamp = Stamp {
+                format: stamp::FORMAT,
+                cluster_id,
+                node_id: self.node_id,
+                directory_id,
+                metadata: self.home,
+                metadata_directory_id: other.map_or(directory_id, |o| o.metadata_directory_id),
+                directories: directory_list(&self.dirs),
+            };
+            let dir = &mut self.dirs[index];
+            (stamp.directories).insert(directory_id, dir.path.display().to_string());
+            stamp.write(&dir.path).map_err(|error| dir.error(error))?;
+            dir.stamp = Some(stamp);
+        }
+        list_all_in_each(&mut self.dirs)
+    }
+
+    pub fn home(&self) -> Home {
+        self.home
+    }
+
+    /// Only to or from `Home::Moving`, which is what a node counts as if this is cut short.
+    pub fn set_home(&mut self, home: Home) -> Result<(), DataDirError> {
+        for dir in &mut self.dirs {
+            if let Some(stamp) = dir.stamp.as_mut().filter(|stamp| stamp.metadata != home) {
+                stamp.metadata = home;
+                stamp.write(&dir.path).map_err(|error| dir.error(error))?;
+            }
+        }
+        self.home = home;
+        Ok(())
+    }
+
+    /// In the order of `paths()`.
+    pub fn ids(&self) -> &[DirectoryId] {
+        &self.ids
     }
 
     /// Each directory once, in the order given, as an absolute path with links resolved.
@@ -116,12 +192,17 @@ impl DataDirs {
         self.dirs.iter().position(|dir| dir.is(&resolved))
     }
 
-    pub fn cluster_id(&self) -> ClusterId {
-        self.cluster_id
+    /// `None` while every directory is blank.
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        stamped(&self.dirs).next().map(|(_, stamp)| stamp.cluster_id)
     }
 
-    pub fn metadata_path(&self) -> &Path {
-        &self.metadata_path
+    /// Of the embedded store. A new node keeps it in the first directory.
+    pub fn metadata_path(&self) -> Result<PathBuf, DataDirError> {
+        match stamped(&self.dirs).next() {
+            Some((_, stamp)) => metadata_path(&self.dirs, stamp),
+            None => Ok(self.paths[0].join(METADATA_FILE)),
+        }
     }
 }
 
@@ -156,6 +237,25 @@ fn stamped(dirs: &[Dir]) -> impl Iterator<Item = (&Dir, &Stamp)> {
         .filter_map(|dir| Some((dir, dir.stamp.as_ref()?)))
 }
 
+/// A move is unfinished for as long as any directory says so.
+fn home_of(dirs: &[Dir]) -> Option<Home> {
+    let is_in = |home: &Home| stamped(dirs).any(|(_, stamp)| stamp.metadata == *home);
+    [Home::Moving, Home::ZooKeeper, Home::Embedded]
+        .into_iter()
+        .find(is_in)
+}
+
+fn check_home(dirs: &[Dir], home: Home) -> Result<(), DataDirError> {
+    let Some((dir, stamp)) = stamped(dirs).find(|(_, stamp)| stamp.metadata != home) else {
+        return Ok(());
+    };
+    Err(dir.error(match stamp.metadata {
+        _ if home_of(dirs) == Some(Home::Moving) => Problem::Moving,
+        Home::Embedded => Problem::Single,
+        _ => Problem::Member(stamp.cluster_id),
+    }))
+}
+
 /// Checks that the stamped directories are this node's, and that none of its data is missing.
 fn check(dirs: &[Dir], node_id: BrokerId) -> Result<(), DataDirError> {
     let Some((first_dir, first)) = stamped(dirs).next() else {
@@ -186,6 +286,9 @@ fn check(dirs: &[Dir], node_id: BrokerId) -> Result<(), DataDirError> {
             path: path.into(),
             problem: Problem::Dropped(id),
         });
+    }
+    if home_of(dirs) == Some(Home::ZooKeeper) {
+        return Ok(());
     }
     let store = metadata_path(dirs, first)?;
     if !store.try_exists().map_err(|error| first_dir.error(error))? {
@@ -221,32 +324,6 @@ fn directory_list(dirs: &[Dir]) -> BTreeMap<DirectoryId, String> {
     let entries =
         stamped(dirs).map(|(dir, stamp)| (stamp.directory_id, dir.path.display().to_string()));
     entries.collect()
-}
-
-/// A stamp lists only directories that are already stamped. So a crash part of the way through
-/// never leaves one listed that would look dropped.
-fn stamp_new(dirs: &mut [Dir], node_id: BrokerId) -> Result<(), DataDirError> {
-    while let Some(index) = dirs.iter().position(|dir| dir.stamp.is_none()) {
-        let directory_id = DirectoryId::random();
-        let (cluster_id, metadata_directory_id) = match stamped(dirs).next() {
-            Some((_, other)) => (other.cluster_id, other.metadata_directory_id),
-            None => (ClusterId::random(), directory_id),
-        };
-        let mut directories = directory_list(dirs);
-        let dir = &mut dirs[index];
-        directories.insert(directory_id, dir.path.display().to_string());
-        let stamp = Stamp {
-            format: stamp::FORMAT,
-            cluster_id,
-            node_id,
-            directory_id,
-            metadata_directory_id,
-            directories,
-        };
-        stamp.write(&dir.path).map_err(|error| dir.error(error))?;
-        dir.stamp = Some(stamp);
-    }
-    Ok(())
 }
 
 fn list_all_in_each(dirs: &mut [Dir]) -> Result<(), DataDirError> {

@@ -17,13 +17,24 @@ pub(super) const UNFINISHED_FILE: &str = "tailrace.json.new";
 /// The layout of the whole directory, this file included.
 pub(super) const FORMAT: u32 = 1;
 
+/// Where a node's metadata is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Home {
+    Embedded,
+    /// Being copied from the embedded store into ZooKeeper. Neither copy may change.
+    Moving,
+    ZooKeeper,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Stamp {
     pub format: u32,
     pub cluster_id: ClusterId,
     pub node_id: BrokerId,
     pub directory_id: DirectoryId,
-    /// The directory that holds the metadata store.
+    pub metadata: Home,
+    /// The directory that holds the embedded store.
     pub metadata_directory_id: DirectoryId,
     /// All the node's directories, each with a path that serves only to name it in an error.
     pub directories: BTreeMap<DirectoryId, String>,

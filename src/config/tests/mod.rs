@@ -58,7 +58,21 @@ fn each_refusal_names_its_cause() {
             "group.max.session.timeout.ms=10",
             "above group.max.session.timeout.ms",
         ),
-        ("zookeeper.connect=zk:2181", "single node"),
+        ("offsets.topic.replication.factor=3", "single node"),
+        ("zookeeper.connect=zk:port", "expected HOST:PORT[,"),
+        ("zookeeper.connect=/prod", "expected HOST:PORT[,"),
+        ("zookeeper.connect=a/prod,b/prod", "the chroot comes once"),
+        ("zookeeper.connect=a/prod/", "the chroot comes once"),
+        ("zookeeper.ssl.client.enable=true", "TLS and SASL"),
+        (
+            "zookeeper.connect=zk replication.listener=9192",
+            "expected HOST:PORT",
+        ),
+        (
+            "zookeeper.connect=zk advertised.replication.listener=0.0.0.0:1",
+            "other brokers can reach",
+        ),
+        ("replica.selector.class=Mine", "RackAwareReplicaSelector"),
         ("authorizer.class.name=Acls", "no authorizer"),
         ("listeners=localhost:9092", "expected NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://:65536", "expected NAME://HOST:PORT"),
@@ -130,6 +144,55 @@ fn clients_are_told_the_advertised_address_and_the_bound_port() {
         let config = with(sets).unwrap();
         assert_eq!(config.listener.to_string(), bound);
         assert_eq!(config.advertised_endpoint(77).to_string(), told);
+    }
+}
+
+#[test]
+fn a_cluster_has_safer_defaults_than_a_single_node() {
+    let copies = |sets| {
+        let config = with(sets).unwrap();
+        (
+            config.default_replication_factor,
+            config.offsets_topic.replication_factor,
+            config.log.min_insync_replicas,
+        )
+    };
+    assert_eq!(copies("zookeeper.connect="), (1, 1, 1));
+    assert_eq!(copies("zookeeper.connect=zk"), (3, 3, 2));
+    assert_eq!(copies("zookeeper.connect=zk min.insync.replicas=1").2, 1);
+    let single = with("replication.listener=:1").unwrap();
+    assert_eq!(single.ignored, ["replication.listener"]);
+}
+
+#[test]
+fn zookeeper_servers_may_be_spaced_and_may_lack_ports() {
+    let config = load(&[], &["zookeeper.connect=a, b:1 ,[::1]/x/y"]).unwrap();
+    assert_eq!(
+        config.cluster.unwrap().zookeeper_servers_and_chroot(),
+        ("a:2181,b:1,[::1]:2181", Some("/x/y"))
+    );
+}
+
+#[test]
+fn brokers_are_told_a_replication_address_that_they_can_reach() {
+    for (sets, bound, told) in [
+        ("", "127.0.0.1:9192", "127.0.0.1:9192"),
+        ("replication.listener=in:0", "in:0", "in:77"),
+        (
+            "listeners=PLAINTEXT://:1 advertised.listeners=PLAINTEXT://b1:2",
+            "0.0.0.0:9192",
+            "b1:9192",
+        ),
+        (
+            "replication.listener=:1 advertised.replication.listener=nat:2",
+            "0.0.0.0:1",
+            "nat:2",
+        ),
+    ] {
+        let config = with(&format!("zookeeper.connect=zk {sets}")).unwrap();
+        let cluster = config.cluster.unwrap();
+        assert_eq!(cluster.replication_listener.to_string(), bound);
+        assert_eq!(cluster.advertised_endpoint(77).to_string(), told);
     }
 }
 
