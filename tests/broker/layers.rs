@@ -6,12 +6,13 @@ use crate::support::files;
 use crate::support::process::repository;
 
 /// From the top. A module may import from the rows below its own.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
     &["cli"],
+    &["sim"],
     &["broker", "runtime", "loadgen"],
     &["api"],
-    &["cluster", "coordinator"],
-    &["shard", "store", "datadir"],
+    &["cluster", "coordinator", "replication"],
+    &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
     &["replica", "controller", "group"],
     &["config"],

@@ -26,7 +26,7 @@ use tolerated::TOLERATED;
 type Script = (VersionRange, fn(&mut Probe));
 
 /// Metadata is first, while the list of all topics is short.
-const SCRIPTS: [Script; 13] = [
+const SCRIPTS: [Script; 14] = [
     (MetadataRequest::VERSIONS, topics::metadata),
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
     (CreateTopicsRequest::VERSIONS, topics::create),
@@ -36,6 +36,7 @@ const SCRIPTS: [Script; 13] = [
     (InitProducerIdRequest::VERSIONS, produce::init_producer_id),
     (FetchRequest::VERSIONS, reads::fetch),
     (ListOffsetsRequest::VERSIONS, reads::list_offsets),
+    (OffsetForLeaderEpochRequest::VERSIONS, reads::epoch_ends),
     (FindCoordinatorRequest::VERSIONS, groups::find_coordinator),
     (JoinGroupRequest::VERSIONS, groups::membership),
     (JoinGroupRequest::VERSIONS, groups::static_membership),

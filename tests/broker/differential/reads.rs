@@ -1,4 +1,4 @@
-//! Scripts for Fetch and ListOffsets.
+//! Scripts for Fetch, ListOffsets and OffsetForLeaderEpoch.
 
 use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::*;
@@ -179,4 +179,36 @@ pub fn list_offsets(probe: &mut Probe) {
         request.topics[0].partitions[0].current_leader_epoch = epoch;
         probe.ask(&format!("leader epoch {epoch}"), request);
     }
+}
+
+pub fn epoch_ends(probe: &mut Probe) {
+    // Partition 1 stays empty.
+    let topic = probe.topic("epochs", 2, &[]);
+    probe
+        .client
+        .append_in_batches(&topic, 0, &numbered(0..9, 10), 3);
+    let of = |epoch| requests::epoch_ends(&topic, [(0, epoch), (1, epoch)]);
+    for epoch in [-2, -1, 0, 1, i32::MAX] {
+        probe.ask(&format!("end of epoch {epoch}"), of(epoch));
+    }
+    for epoch in [-2, 0, 1] {
+        let mut request = of(0);
+        request.topics[0].partitions[0].current_leader_epoch = epoch;
+        probe.ask(&format!("leader epoch {epoch}"), request);
+    }
+    probe.ask("as a broker", of(0).with_replica_id(BrokerId(2)));
+    probe.ask(
+        "unknown partitions",
+        requests::epoch_ends(&topic, [(2, 0), (0, 0), (-1, 0)]),
+    );
+    probe.ask(
+        "unknown topic",
+        requests::epoch_ends(&Topic::absent("unknown"), [(0, 0)]),
+    );
+    probe.ask(
+        "a partition twice",
+        requests::epoch_ends(&topic, [(0, 0), (0, 1)]),
+    );
+    probe.ask("no partitions", requests::epoch_ends(&topic, []));
+    probe.ask("no topics", of(0).with_topics(Vec::new()));
 }

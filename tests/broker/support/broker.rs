@@ -188,11 +188,13 @@ impl Broker {
     /// Suspends the process until [`Broker::thaw`].
     pub fn freeze(&mut self) {
         self.process().signal(Signal::SIGSTOP);
-        wait_until("the broker to freeze", || {
-            proc_status(&self.proc_dir(), "State")
-                .unwrap()
-                .starts_with('T')
-        });
+        wait_until("the broker to freeze", || !self.is_awake());
+    }
+
+    /// Whether it was started, and has not been stopped, killed or frozen since.
+    pub fn is_awake(&self) -> bool {
+        let state = || proc_status(&self.proc_dir(), "State").expect("the broker is running");
+        self.running.is_some() && !state().starts_with('T')
     }
 
     pub fn thaw(&mut self) {

@@ -1,17 +1,21 @@
-//! The harness: processes, brokers, a raw protocol client and a record batch codec.
+//! The harness: processes, brokers, clusters, a raw protocol client and a record batch codec.
 //! It shares no code with the broker, so that a mistake in one cannot hide the same mistake in the other.
 
 pub mod bad_batches;
 pub mod batch;
 pub mod broker;
 pub mod client;
+pub mod cluster;
 pub mod disk;
 pub mod files;
 pub mod kafka;
 pub mod load;
+pub mod port;
 pub mod process;
 pub mod requests;
+pub mod zookeeper;
 
+use std::fmt::Debug;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -39,15 +43,36 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
+/// Polls until what `look` gives is as wanted. A failure shows the last that it gave.
 #[track_caller]
-fn wait_within<T>(limit: Duration, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn wait_to_see<T: Debug>(
+    what: &str,
+    mut look: impl FnMut() -> T,
+    holds: impl Fn(&T) -> bool,
+) -> T {
+    let mut last = None;
+    let is_seen = poll(PATIENCE, || holds(last.insert(look())).then_some(())).is_some();
+    let last = last.unwrap();
+    assert!(is_seen, "gave up waiting for {what}, and last saw {last:?}");
+    last
+}
+
+#[track_caller]
+fn wait_within<T>(limit: Duration, what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    let Some(value) = poll(limit, attempt) else {
+        panic!("gave up waiting for {what}");
+    };
+    value
+}
+
+fn poll<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + limit;
     let mut pause = Duration::from_millis(1);
     loop {
-        if let Some(value) = attempt() {
+        let value = attempt();
+        if value.is_some() || Instant::now() >= deadline {
             return value;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(50));
     }

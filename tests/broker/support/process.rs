@@ -46,9 +46,17 @@ pub fn tool(program: &str) -> Command {
     command(program)
 }
 
-/// A class from Kafka's jars or the Java driver, in a JVM tuned to start quickly.
+/// A class from Kafka's jars or the Java driver.
 pub fn java(class: &str) -> Command {
     let jars = fs::read_to_string(installed().join("classpath")).unwrap();
+    jvm(
+        &format!("{jars}:{}", installed().join("java").display()),
+        class,
+    )
+}
+
+/// Tuned to start quickly.
+pub fn jvm(classpath: &str, class: &str) -> Command {
     let mut java = command("java");
     java.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
         .args([
@@ -59,9 +67,7 @@ pub fn java(class: &str) -> Command {
             "-Djava.io.tmpdir={}",
             files::scratch_root().display()
         ))
-        .arg("-cp")
-        .arg(format!("{jars}:{}", installed().join("java").display()))
-        .arg(class);
+        .args(["-cp", classpath, class]);
     java
 }
 

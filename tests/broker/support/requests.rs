@@ -2,8 +2,14 @@
 //! and its id, and the encoder writes whichever the version has.
 
 use bytes::Bytes;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -13,6 +19,9 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
@@ -71,6 +80,42 @@ pub fn creatable(name: &str, partitions: i32, settings: &[&str]) -> CreatableTop
         .with_num_partitions(partitions)
         .with_replication_factor(1)
         .with_configs(settings.iter().map(config).collect())
+}
+
+fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {
+    ids.iter().copied().map(BrokerId).collect()
+}
+
+/// With these replicas for each partition.
+pub fn assigned(name: &str, replicas: &[&[i32]], settings: &[&str]) -> CreatableTopic {
+    let assignment = |(index, ids): (i32, &&[i32])| {
+        CreatableReplicaAssignment::default()
+            .with_partition_index(index)
+            .with_broker_ids(broker_ids(ids))
+    };
+    creatable(name, -1, settings)
+        .with_replication_factor(-1)
+        .with_assignments((0..).zip(replicas).map(assignment).collect())
+}
+
+/// To these replicas for each partition. `None` cancels.
+pub fn reassign(topic: &str, replicas: &[Option<&[i32]>]) -> AlterPartitionReassignmentsRequest {
+    let partition = |(index, ids): (i32, &Option<&[i32]>)| {
+        ReassignablePartition::default()
+            .with_partition_index(index)
+            .with_replicas(ids.map(broker_ids))
+    };
+    let moved = ReassignableTopic::default()
+        .with_name(text(topic))
+        .with_partitions((0..).zip(replicas).map(partition).collect());
+    AlterPartitionReassignmentsRequest::default().with_topics(vec![moved])
+}
+
+pub fn elect_preferred(topic: &str, partitions: i32) -> ElectLeadersRequest {
+    let wanted = TopicPartitions::default()
+        .with_topic(text(topic))
+        .with_partitions((0..partitions).collect());
+    ElectLeadersRequest::default().with_topic_partitions(Some(vec![wanted]))
 }
 
 pub fn create_topics(topics: Vec<CreatableTopic>) -> CreateTopicsRequest {
@@ -145,6 +190,24 @@ pub fn list_offsets(topic: &Topic, at: impl IntoIterator<Item = (i32, i64)>) -> 
     ListOffsetsRequest::default()
         .with_replica_id(BrokerId(-1))
         .with_timeout_ms(TIMEOUT_MS)
+        .with_topics(vec![wanted])
+}
+
+/// Where each `(partition, leader epoch)` ends.
+pub fn epoch_ends(
+    topic: &Topic,
+    of: impl IntoIterator<Item = (i32, i32)>,
+) -> OffsetForLeaderEpochRequest {
+    let partition = |(index, epoch)| {
+        OffsetForLeaderPartition::default()
+            .with_partition(index)
+            .with_leader_epoch(epoch)
+    };
+    let wanted = OffsetForLeaderTopic::default()
+        .with_topic(text(&topic.name))
+        .with_partitions(of.into_iter().map(partition).collect());
+    OffsetForLeaderEpochRequest::default()
+        .with_replica_id(BrokerId(-1))
         .with_topics(vec![wanted])
 }
 
