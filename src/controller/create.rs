@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::error::AssignmentError;
+use serde::{Deserialize, Serialize};
+
 use super::{
-    Controller, Decision, PARTITIONS_MAX, PARTITIONS_PER_REQUEST_MAX, Record, TopicError,
-    TopicResult,
+    AssignmentError, Controller, PARTITIONS_MAX, PARTITIONS_PER_REQUEST_MAX, Record, TopicError,
+    TopicResult, TopicSummary,
 };
 use crate::config::check_overrides;
 use crate::metadata::{BrokerId, OFFSETS_TOPIC, PartitionState, Topic, TopicId, TopicName};
@@ -16,7 +17,7 @@ use crate::metadata::{BrokerId, OFFSETS_TOPIC, PartitionState, Topic, TopicId, T
 const RESERVED_TOPIC: &str = "__cluster_metadata";
 
 /// A topic as a client asks for it: nothing here is checked yet.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     /// `None` takes the broker's default.
@@ -45,61 +46,64 @@ struct Accepted {
 }
 
 impl Controller {
-    /// One result for each of `topics`, in order. `new_id` supplies the randomness.
-    pub fn create_topics(
-        &self,
+    /// One result for each of `topics`, in order.
+    pub(super) fn create_topics(
+        &mut self,
         topics: &[NewTopic],
-        mut new_id: impl FnMut() -> TopicId,
-    ) -> Decision<Vec<TopicResult>> {
+        validate_only: bool,
+        mut random: impl FnMut() -> u128,
+    ) -> Result<Vec<TopicResult>, TopicError> {
         let asked = topics.iter().map(|topic| self.partitions_asked(topic));
         if asked.sum::<usize>() > PARTITIONS_PER_REQUEST_MAX {
-            return Decision::reply(vec![Err(TopicError::RequestTooLarge); topics.len()]);
+            return Err(TopicError::RequestTooLarge);
         }
         let mut accepted = Accepted::default();
-        let create = |new| self.create_topic(new, new_id(), &mut accepted);
-        let reply: Vec<TopicResult> = topics.iter().map(create).collect();
-        let records = reply.iter().flatten().cloned().map(Record::Topic).collect();
-        Decision { records, reply }
+        let check = |new| self.create_topic(new, TopicId::generate(&mut random), &mut accepted);
+        let checked: Vec<_> = topics.iter().map(check).collect();
+        let create = |topic: Result<Topic, TopicError>| -> TopicResult {
+            let topic = topic?;
+            let summary = TopicSummary::of(&topic);
+            if !validate_only {
+                self.record(Record::Topic(Arc::new(topic)));
+            }
+            Ok(summary)
+        };
+        Ok(checked.into_iter().map(create).collect())
     }
 
-    /// Replies with the offsets topic, which it creates if there is none.
-    pub fn create_offsets_topic(&self, id: TopicId) -> Decision<TopicResult> {
-        if let Some(topic) = self.image.topic_named(OFFSETS_TOPIC) {
-            return Decision::reply(Ok(topic.clone()));
-        }
-        let Decision { records, mut reply } =
-            self.create_topics(&[NewTopic::named(OFFSETS_TOPIC)], || id);
-        Decision {
-            records,
-            reply: reply.remove(0),
-        }
-    }
-
-    fn create_topic(&self, new: &NewTopic, id: TopicId, accepted: &mut Accepted) -> TopicResult {
+    fn create_topic(
+        &self,
+        new: &NewTopic,
+        id: TopicId,
+        accepted: &mut Accepted,
+    ) -> Result<Topic, TopicError> {
         assert!(!id.0.is_nil() && self.image.topic(id).is_none());
         let name = self.free_name(&new.name, accepted)?;
         let overrides = self.overrides(new)?;
         let in_use = self.image.partition_count() + accepted.partition_count;
-        let replicas = if new.assignments.is_empty() {
-            self.place(new, in_use)?
+        let partitions = if new.assignments.is_empty() {
+            match self.counts(new) {
+                (_, ..=0) => return Err(TopicError::ReplicationFactor),
+                (..=0, _) => return Err(TopicError::Partitions),
+                (count, wanted) => self.place(in_use, count as usize, wanted as usize)?,
+            }
         } else {
             self.assign(new)?
         };
         // A full cluster must still be able to run consumer groups.
-        if in_use + replicas.len() > PARTITIONS_MAX && new.name != OFFSETS_TOPIC {
+        if in_use + partitions.len() > PARTITIONS_MAX && new.name != OFFSETS_TOPIC {
             return Err(TopicError::ClusterFull);
         }
-        accepted.partition_count += replicas.len();
+        accepted.partition_count += partitions.len();
         accepted
             .by_collision_key
             .insert(name.collision_key(), name.clone());
-        let partitions = replicas.into_iter().map(PartitionState::new).collect();
-        Ok(Arc::new(Topic {
+        Ok(Topic {
             name,
             id,
             partitions,
             overrides,
-        }))
+        })
     }
 
     fn free_name(&self, name: &str, accepted: &Accepted) -> Result<TopicName, TopicError> {
@@ -172,26 +176,7 @@ impl Controller {
         }
     }
 
-    /// Deals replicas round the brokers, going on from where earlier topics left off.
-    fn place(&self, new: &NewTopic, start: usize) -> Result<Vec<Vec<BrokerId>>, TopicError> {
-        let (partitions, wanted) = match self.counts(new) {
-            (_, ..=0) => return Err(TopicError::ReplicationFactor),
-            (..=0, _) => return Err(TopicError::Partitions),
-            (partitions, wanted) => (partitions as usize, wanted as usize),
-        };
-        let brokers = self.brokers.len();
-        if wanted > brokers {
-            return Err(TopicError::TooFewBrokers { wanted, brokers });
-        }
-        let replicas = |first: usize| {
-            (first..first + wanted)
-                .map(|n| self.brokers[n % brokers])
-                .collect()
-        };
-        Ok((start..start + partitions).map(replicas).collect())
-    }
-
-    fn assign(&self, new: &NewTopic) -> Result<Vec<Vec<BrokerId>>, TopicError> {
+    fn assign(&self, new: &NewTopic) -> Result<Vec<PartitionState>, TopicError> {
         if new.replication_factor.is_some() {
             return Err(TopicError::AssignedAndCounted("replication factor"));
         }
@@ -201,36 +186,14 @@ impl Controller {
         let expected = new.assignments[0].1.len();
         let mut by_index = BTreeMap::new();
         for (index, replicas) in &new.assignments {
-            if by_index.insert(*index, replicas).is_some() {
+            if by_index.contains_key(index) {
                 return Err(AssignmentError::Repeated(*index).into());
             }
-            self.check_replicas(replicas, expected)?;
+            by_index.insert(*index, self.place_on(*index, replicas, expected)?);
         }
         if !by_index.keys().copied().eq(0..by_index.len() as i32) {
             return Err(AssignmentError::Gap.into());
         }
-        Ok(by_index.into_values().cloned().collect())
-    }
-
-    fn check_replicas(
-        &self,
-        replicas: &[BrokerId],
-        expected: usize,
-    ) -> Result<(), AssignmentError> {
-        let mut sorted = replicas.to_vec();
-        sorted.sort_unstable();
-        for (position, &broker) in sorted.iter().enumerate() {
-            if !self.brokers.contains(&broker) {
-                return Err(AssignmentError::UnknownBroker(broker));
-            }
-            if sorted[..position].last() == Some(&broker) {
-                return Err(AssignmentError::RepeatedBroker(broker));
-            }
-        }
-        match replicas.len() {
-            0 => Err(AssignmentError::Empty),
-            found if found != expected => Err(AssignmentError::Uneven { found, expected }),
-            _ => Ok(()),
-        }
+        Ok(by_index.into_values().collect())
     }
 }

@@ -1,10 +1,54 @@
-//! Why a topic cannot be created or deleted. Where Kafka has the error, the words are Kafka's.
+//! Why a command is refused. Where Kafka has the error, the words are Kafka's.
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 
 use super::PARTITIONS_MAX;
 use crate::config::SettingError;
-use crate::metadata::{BrokerId, NameError, TopicName};
+use crate::metadata::{BrokerId, NameError, PARTITIONS_PER_TOPIC_MAX, TopicName};
+
+/// A message may quote the client's own text, and older versions cannot carry a long string.
+const MESSAGE_BYTES_MAX: usize = 1024;
+
+/// An error as a client is told it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub code: i16,
+    pub message: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(error: ResponseError, message: impl ToString) -> Refusal {
+        let message = message.to_string();
+        let message = &message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)];
+        Refusal {
+            code: error.code(),
+            message: Some(message.to_owned()),
+        }
+    }
+
+    pub fn invalid(message: &str) -> Refusal {
+        Refusal::new(ResponseError::InvalidRequest, message)
+    }
+
+    /// Clients show their own words for the code.
+    pub fn bare(error: ResponseError) -> Refusal {
+        Refusal {
+            code: error.code(),
+            message: None,
+        }
+    }
+
+    pub fn is(&self, error: ResponseError) -> bool {
+        self.code == error.code()
+    }
+}
+
+impl From<TopicError> for Refusal {
+    fn from(error: TopicError) -> Refusal {
+        Refusal::new(error.error_code(), error)
+    }
+}
 
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum TopicError {
@@ -31,6 +75,24 @@ pub enum TopicError {
         "Unable to replicate the partition {wanted} time(s): The target replication factor of {wanted} cannot be reached because only {brokers} broker(s) are registered."
     )]
     TooFewBrokers { wanted: usize, brokers: usize },
+    #[error(
+        "Unable to replicate the partition {wanted} time(s): All brokers are currently fenced."
+    )]
+    NoLiveBrokers { wanted: usize },
+    #[error("Topic already has {0} partition(s).")]
+    SameCount(i32),
+    #[error(
+        "The topic {name} currently has {current} partition(s); {count} would not be an increase."
+    )]
+    SmallerCount {
+        name: TopicName,
+        current: i32,
+        count: i32,
+    },
+    #[error("Topic '{0}' cannot grow: consumer groups would lose their committed offsets.")]
+    FixedCount(TopicName),
+    #[error("A topic can have at most {PARTITIONS_PER_TOPIC_MAX} partitions.")]
+    TopicFull,
     #[error("A manual partition assignment was specified, but {0} was not set to -1.")]
     AssignedAndCounted(&'static str),
     #[error(transparent)]
@@ -67,6 +129,14 @@ pub enum AssignmentError {
     Uneven { found: usize, expected: usize },
     #[error("partitions should be a consecutive 0-based integer sequence")]
     Gap,
+    #[error(
+        "All brokers specified in the manual partition assignment for partition {0} are fenced or in controlled shutdown."
+    )]
+    AllFenced(i32),
+    #[error(
+        "Attempted to add {additional} additional partition(s), but only {given} assignment(s) were specified."
+    )]
+    Count { additional: usize, given: usize },
 }
 
 impl TopicError {
@@ -75,17 +145,22 @@ impl TopicError {
             Self::Name(_) | Self::Collides { .. } => ResponseError::InvalidTopicException,
             Self::Exists(_) => ResponseError::TopicAlreadyExists,
             Self::Setting(_) | Self::NullSettings(_) => ResponseError::InvalidConfig,
-            Self::Partitions => ResponseError::InvalidPartitions,
-            Self::ReplicationFactor | Self::TooFewBrokers { .. } => {
+            Self::Partitions | Self::SameCount(_) | Self::SmallerCount { .. } => {
+                ResponseError::InvalidPartitions
+            }
+            Self::ReplicationFactor | Self::TooFewBrokers { .. } | Self::NoLiveBrokers { .. } => {
                 ResponseError::InvalidReplicationFactor
             }
             Self::Assignment(_) => ResponseError::InvalidReplicaAssignment,
-            Self::RequestTooLarge | Self::ClusterFull => ResponseError::PolicyViolation,
+            Self::RequestTooLarge | Self::TopicFull | Self::ClusterFull => {
+                ResponseError::PolicyViolation
+            }
             Self::UnknownName => ResponseError::UnknownTopicOrPartition,
             Self::UnknownId => ResponseError::UnknownTopicId,
             Self::Reserved(_)
             | Self::AssignedAndCounted(_)
             | Self::AlreadySupplied
+            | Self::FixedCount(_)
             | Self::Protected(_) => ResponseError::InvalidRequest,
         }
     }

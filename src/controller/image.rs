@@ -3,27 +3,67 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::metadata::{Topic, TopicId, TopicName};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use crate::metadata::{
+    BrokerId, BrokerInfo, BrokerStatus, PartitionId, PartitionState, Topic, TopicId, TopicName,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
-    /// A new topic, or the new state of one that exists.
+    /// A new topic, or the whole of one that has grown.
+    #[serde(serialize_with = "write_topic", deserialize_with = "read_topic")]
     Topic(Arc<Topic>),
+    /// These may be stored in any order among themselves, but not moved across a `Broker`.
+    Partition(PartitionId, PartitionState),
+    Broker(BrokerInfo),
     /// The name is free at once. The record stays until the data is gone, because brokers
     /// remove data only when a record says so.
-    TopicDeleted(TopicId),
-    /// No broker holds the deleted topic's data any more.
+    TopicDeleted(TopicId, Deletion),
+    /// The mark of deletion is no longer needed.
     TopicForgotten(TopicId),
     /// Every producer id below `next` may be in use.
-    ProducerIds { next: i64 },
+    ProducerIds {
+        next: i64,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deletion {
+    /// Higher than that of every earlier mark that is still kept.
+    pub sequence: u64,
+    /// The brokers that had replicas.
+    pub holders: BTreeSet<BrokerId>,
+}
+
+fn write_topic<S: Serializer>(topic: &Arc<Topic>, serializer: S) -> Result<S::Ok, S::Error> {
+    Topic::serialize(topic, serializer)
+}
+
+fn read_topic<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Topic>, D::Error> {
+    Topic::deserialize(deserializer).map(Arc::new)
+}
+
+impl Record {
+    /// The topic that this creates, changes or deletes.
+    pub fn topic_id(&self) -> Option<TopicId> {
+        match self {
+            Record::Topic(topic) => Some(topic.id),
+            Record::Partition(id, _) => Some(id.topic),
+            Record::TopicDeleted(id, _) => Some(*id),
+            Record::Broker(_) | Record::TopicForgotten(_) | Record::ProducerIds { .. } => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
+    brokers: BTreeMap<BrokerId, BrokerInfo>,
     topics: BTreeMap<TopicId, Arc<Topic>>,
     /// No two topics collide, so this is also the index by name.
     by_collision_key: BTreeMap<String, TopicId>,
-    deleted: BTreeSet<TopicId>,
+    deleted: BTreeMap<TopicId, Deletion>,
+    deleted_by_age: BTreeSet<(u64, TopicId)>,
     partition_count: usize,
     next_producer_id: i64,
 }
@@ -39,12 +79,25 @@ impl Image {
                     .insert(topic.name.collision_key(), topic.id);
                 self.topics.insert(topic.id, topic.clone());
             }
-            Record::TopicDeleted(id) => {
+            Record::Partition(id, state) => {
+                // Only the first change after a topic was shared copies it.
+                let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
+                if let Some(old) = topic.and_then(|it| it.partitions.get_mut(id.index as usize)) {
+                    old.clone_from(state);
+                }
+            }
+            Record::Broker(broker) => {
+                self.brokers.insert(broker.id, broker.clone());
+            }
+            Record::TopicDeleted(id, deletion) => {
                 self.remove(*id);
-                self.deleted.insert(*id);
+                self.deleted.insert(*id, deletion.clone());
+                self.deleted_by_age.insert((deletion.sequence, *id));
             }
             Record::TopicForgotten(id) => {
-                self.deleted.remove(id);
+                if let Some(deletion) = self.deleted.remove(id) {
+                    self.deleted_by_age.remove(&(deletion.sequence, *id));
+                }
             }
             Record::ProducerIds { next } => self.next_producer_id = *next,
         }
@@ -55,6 +108,34 @@ impl Image {
             self.partition_count -= topic.partitions.len();
             self.by_collision_key.remove(&topic.name.collision_key());
         }
+    }
+
+    /// Applied to an empty image, these give this one.
+    pub fn records(&self) -> Vec<Record> {
+        let next = self.next_producer_id;
+        let mut records = vec![Record::ProducerIds { next }];
+        let mark =
+            |(id, deletion): (TopicId, &Deletion)| Record::TopicDeleted(id, deletion.clone());
+        records.extend(self.deletions().map(mark));
+        records.extend(self.topics().cloned().map(Record::Topic));
+        records.extend(self.brokers.values().cloned().map(Record::Broker));
+        records
+    }
+
+    /// Every broker that has ever registered.
+    pub fn brokers(&self) -> &BTreeMap<BrokerId, BrokerInfo> {
+        &self.brokers
+    }
+
+    pub(super) fn is_live(&self, id: BrokerId) -> bool {
+        let broker = self.brokers.get(&id);
+        broker.is_some_and(|broker| broker.status == BrokerStatus::Live)
+    }
+
+    /// Whether `broker` still leads a partition that is about to move.
+    pub fn is_handing_over(&self, broker: BrokerId) -> bool {
+        self.partitions()
+            .any(|(_, state)| state.leader == Some(broker) && state.successor.is_some())
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
@@ -75,9 +156,24 @@ impl Image {
         self.topic(*self.by_collision_key.get(&name.collision_key())?)
     }
 
+    pub fn partition(&self, id: PartitionId) -> Option<&PartitionState> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
+        self.topics()
+            .flat_map(|topic| topic.partition_ids().zip(&topic.partitions))
+    }
+
     /// Deleted topics whose data may still be on disk.
     pub fn deleted(&self) -> impl Iterator<Item = TopicId> {
-        self.deleted.iter().copied()
+        self.deleted.keys().copied()
+    }
+
+    /// The oldest first.
+    pub(super) fn deletions(&self) -> impl DoubleEndedIterator<Item = (TopicId, &Deletion)> {
+        let by_age = self.deleted_by_age.iter();
+        by_age.map(|(_, id)| (*id, &self.deleted[id]))
     }
 
     pub(super) fn partition_count(&self) -> usize {

@@ -1,23 +1,45 @@
-//! Decides the cluster's metadata. A command yields records and a reply; the caller stores the
-//! records, applies them, and only then replies. No clock, disk or randomness.
+//! Decides the cluster's metadata. Each call changes the controller's own image at once and
+//! leaves records behind; the caller stores those, publishes them, and only then replies.
+//! No clock, disk or randomness.
+//!
+//! Any prefix of the records is a safe state, and a new controller finishes the rest.
 
+mod brokers;
+mod command;
 mod create;
+mod delete;
+mod draft;
 mod error;
+mod grow;
 mod image;
+mod leaders;
+mod placement;
+mod reassign;
+mod recovery;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
-use crate::config::Config;
-use crate::metadata::{BrokerId, OFFSETS_TOPIC, PARTITIONS_PER_TOPIC_MAX, Topic, TopicId};
+use crate::config::{Config, LogConfig};
+use crate::metadata::{
+    BrokerId, PARTITIONS_PER_TOPIC_MAX, PartitionId, PartitionState, Topic, TopicId,
+};
+pub use brokers::Registration;
+pub use command::{ByTopic, Command, PartitionResults, Reply, TopicResult, TopicSummary};
 pub use create::NewTopic;
-pub use error::{AssignmentError, TopicError};
-pub use image::{Image, Record};
+pub use delete::{DELETION_MARKS_MAX, TopicRef};
+use draft::Draft;
+pub use error::{AssignmentError, Refusal, TopicError};
+pub use grow::NewPartitions;
+pub use image::{Deletion, Image, Record};
+pub use leaders::{Election, HAND_OVER_TIME_MAX};
+pub use recovery::LogEndQuery;
 
-/// As in Kafka. Topics are never larger, since each is made by one request.
+/// As in Kafka.
 pub const PARTITIONS_PER_REQUEST_MAX: usize = PARTITIONS_PER_TOPIC_MAX;
 
 /// Over all topics.
@@ -25,106 +47,94 @@ pub const PARTITIONS_MAX: usize = 200_000;
 
 pub const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
-pub type TopicResult = Result<Arc<Topic>, TopicError>;
-
-pub struct Decision<T> {
-    pub records: Vec<Record>,
-    pub reply: T,
-}
-
-impl<T> Decision<T> {
-    /// Changes nothing.
-    pub fn reply(reply: T) -> Self {
-        Decision {
-            records: Vec::new(),
-            reply,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TopicRef {
-    Name(String),
-    Id(TopicId),
-}
-
+/// Only `image` is stored. A new controller works the rest out again.
 pub struct Controller {
-    pub config: Arc<Config>,
-    brokers: Vec<BrokerId>,
-    pub image: Image,
+    config: Arc<Config>,
+    image: Image,
+    records: Vec<Record>,
+    /// The partitions that have a successor. The next tick gives each its deadline.
+    moves: BTreeMap<PartitionId, Option<Instant>>,
+    next_imbalance_check: Option<Instant>,
+    /// The partitions whose next leader will be chosen by comparing logs.
+    recoveries: BTreeMap<PartitionId, recovery::Recovery>,
+    /// For each deleted topic, the brokers that may still hold its data.
+    holders: BTreeMap<TopicId, BTreeSet<BrokerId>>,
 }
 
 impl Controller {
-    pub fn new(config: Arc<Config>, brokers: Vec<BrokerId>) -> Controller {
-        Controller {
+    /// Takes over from `image`, which may leave records to be stored.
+    pub fn new(config: Arc<Config>, image: Image) -> Controller {
+        let holders = image
+            .deletions()
+            .map(|(id, deletion)| (id, deletion.holders.clone()));
+        let mut controller = Controller {
+            holders: holders.collect(),
             config,
-            brokers,
-            image: Image::default(),
-        }
-    }
-
-    /// One result for each of `topics`, in order.
-    pub fn delete_topics(&self, topics: &[TopicRef]) -> Decision<Vec<TopicResult>> {
-        let mut ids = BTreeSet::new();
-        let delete = |wanted: &TopicRef| {
-            let topic = match wanted {
-                TopicRef::Name(name) => self
-                    .image
-                    .topic_named(name)
-                    .ok_or(TopicError::UnknownName)?,
-                TopicRef::Id(id) => self.image.topic(*id).ok_or(TopicError::UnknownId)?,
-            };
-            if topic.name.as_str() == OFFSETS_TOPIC {
-                return Err(TopicError::Protected(topic.name.clone()));
-            }
-            if !ids.insert(topic.id) {
-                return Err(TopicError::AlreadySupplied);
-            }
-            Ok(topic.clone())
+            image,
+            records: Vec::new(),
+            moves: BTreeMap::new(),
+            next_imbalance_check: None,
+            recoveries: BTreeMap::new(),
         };
-        let reply = topics.iter().map(delete).collect();
-        Decision {
-            records: ids.into_iter().map(Record::TopicDeleted).collect(),
-            reply,
-        }
+        controller.change_where(|_| true, |_| {});
+        controller
     }
 
-    /// To be decided once the data of every deleted topic is gone.
-    pub fn forget_deleted(&self) -> Vec<Record> {
-        self.image.deleted().map(Record::TopicForgotten).collect()
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// What has been decided since the last call, in the order in which it must be stored.
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+
+    fn record(&mut self, record: Record) {
+        self.image.apply(&record);
+        self.records.push(record);
     }
 
     /// A block that no broker has had before.
-    pub fn allocate_producer_ids(&self) -> Decision<Range<i64>> {
+    fn allocate_producer_ids(&mut self) -> Range<i64> {
         let first = self.image.next_producer_id();
         let next = first + PRODUCER_IDS_PER_BLOCK;
-        Decision {
-            records: vec![Record::ProducerIds { next }],
-            reply: first..next,
+        self.record(Record::ProducerIds { next });
+        first..next
+    }
+
+    /// Every change to a partition goes through here, so that it always ends in a settled state.
+    fn change(&mut self, id: PartitionId, edit: impl FnOnce(&mut Draft)) {
+        let (Some(topic), Some(old)) = (self.image.topic(id.topic), self.image.partition(id))
+        else {
+            return;
+        };
+        let mut draft = Draft::new(topic, old, self.image.brokers());
+        edit(&mut draft);
+        if let Some(new) = draft.finish() {
+            if new.leader_epoch != old.leader_epoch {
+                self.moves.remove(&id);
+                self.recoveries.remove(&id);
+            }
+            self.record(Record::Partition(id, new));
+        }
+        self.track_move(id);
+        self.track_recovery(id);
+    }
+
+    fn change_where(
+        &mut self,
+        wanted: impl Fn(&PartitionState) -> bool,
+        edit: impl Fn(&mut Draft),
+    ) {
+        let partitions = self.image.partitions();
+        let ids = partitions.filter_map(|(id, state)| wanted(state).then_some(id));
+        for id in ids.collect::<Vec<_>>() {
+            self.change(id, &edit);
         }
     }
 
-    /// A broker that comes back leads its partitions in a new epoch: a power cut may have taken
-    /// the end of their logs, and offsets from before then name other records.
-    pub fn on_broker_restart(&self, broker: BrokerId) -> Vec<Record> {
-        let mut records = Vec::new();
-        for topic in self.image.topics() {
-            if topic
-                .partitions
-                .iter()
-                .any(|partition| partition.leader == broker)
-            {
-                let mut topic = Topic::clone(topic);
-                for partition in topic
-                    .partitions
-                    .iter_mut()
-                    .filter(|partition| partition.leader == broker)
-                {
-                    partition.leader_epoch.0 += 1;
-                }
-                records.push(Record::Topic(Arc::new(topic)));
-            }
-        }
-        records
+    fn log_config(&self, topic: &Topic) -> LogConfig {
+        let checked_when_set = self.config.log_config(&topic.overrides);
+        checked_when_set.unwrap_or_else(|_| self.config.log.clone())
     }
 }

@@ -49,6 +49,8 @@ pub struct BrokerInfo {
     pub replication: Option<Endpoint>,
     pub rack: Option<String>,
     pub directories: Vec<DirectoryId>,
+    /// Its own setting, which holds where it leads a topic that has none.
+    pub min_insync_replicas: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

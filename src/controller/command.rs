@@ -1,0 +1,220 @@
+//! What any broker may ask of the controller on behalf of a client, and the replies.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Controller, Election, NewPartitions, NewTopic, PARTITIONS_PER_REQUEST_MAX, Refusal, TopicRef,
+};
+use crate::config::Config;
+use crate::metadata::{BrokerId, Topic, TopicId, TopicName};
+
+/// About what one topic, partition or setting takes in memory, besides its text.
+const ITEM_BYTES: usize = 256;
+
+/// Topics by name, each with a value for some of its partitions.
+pub type ByTopic<T> = Vec<(String, Vec<(i32, T)>)>;
+
+pub type PartitionResults = ByTopic<Result<(), Refusal>>;
+pub type TopicResult = Result<TopicSummary, Refusal>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    CreateTopics {
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    },
+    DeleteTopics(Vec<TopicRef>),
+    CreatePartitions {
+        topics: Vec<NewPartitions>,
+        validate_only: bool,
+    },
+    /// The reply comes once the elections have begun. `None` is for all partitions.
+    ElectLeaders {
+        election: Election,
+        partitions: Option<ByTopic<()>>,
+    },
+    /// A target of `None` cancels.
+    Reassign {
+        targets: ByTopic<Option<Vec<BrokerId>>>,
+        allow_factor_change: bool,
+    },
+    /// A block that is never handed out again, even after a crash.
+    AllocateProducerIds,
+}
+
+/// Results are in the order of the command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Topics(Vec<TopicResult>),
+    Partitions(PartitionResults),
+    ProducerIds(Range<i64>),
+    /// Nothing was done.
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicSummary {
+    pub name: TopicName,
+    pub id: TopicId,
+    pub partitions: usize,
+    pub replication_factor: usize,
+    pub overrides: BTreeMap<String, String>,
+}
+
+impl TopicSummary {
+    pub(super) fn of(topic: &Topic) -> Self {
+        TopicSummary {
+            name: topic.name.clone(),
+            id: topic.id,
+            partitions: topic.partitions.len(),
+            replication_factor: topic.partitions[0].replicas.len(),
+            overrides: topic.overrides.clone(),
+        }
+    }
+}
+
+impl Controller {
+    /// `random` supplies the ids of new topics.
+    pub fn decide(&mut self, command: &Command, random: impl FnMut() -> u128) -> Reply {
+        match command {
+            Command::CreateTopics {
+                topics,
+                validate_only,
+            } => self
+                .create_topics(topics, *validate_only, random)
+                .map_or_else(|error| Reply::Refused(error.into()), Reply::Topics),
+            Command::DeleteTopics(topics) => Reply::Topics(self.delete_topics(topics)),
+            Command::CreatePartitions {
+                topics,
+                validate_only,
+            } => Reply::Topics(self.create_partitions(topics, *validate_only)),
+            Command::ElectLeaders {
+                election,
+                partitions,
+            } => Reply::Partitions(self.elect_leaders(*election, partitions.as_ref())),
+            Command::Reassign {
+                targets,
+                allow_factor_change,
+            } => Reply::Partitions(self.for_each_partition(
+                targets,
+                |this, name, index, target| {
+                    this.reassign(name, index, target.as_deref(), *allow_factor_change)
+                },
+            )),
+            Command::AllocateProducerIds => Reply::ProducerIds(self.allocate_producer_ids()),
+        }
+    }
+
+    pub(super) fn for_each_partition<T>(
+        &mut self,
+        asked: &ByTopic<T>,
+        mut decide: impl FnMut(&mut Self, &str, i32, &T) -> Result<(), Refusal>,
+    ) -> PartitionResults {
+        let mut results = Vec::new();
+        for (name, partitions) in asked {
+            let decided = (partitions.iter())
+                .map(|(index, value)| (*index, decide(self, name, *index, value)));
+            results.push((name.clone(), decided.collect()));
+        }
+        results
+    }
+}
+
+impl Command {
+    /// About how many bytes it and its outcome take. A few bytes can ask for thousands of partitions.
+    pub fn weight(&self, config: &Config) -> usize {
+        let partitions =
+            |count: i64| ITEM_BYTES * count.clamp(0, PARTITIONS_PER_REQUEST_MAX as i64) as usize;
+        match self {
+            Command::CreateTopics { topics, .. } => {
+                let count = |new: &NewTopic| new.partitions.unwrap_or(config.num_partitions).max(0);
+                partitions(topics.iter().map(count).map(i64::from).sum())
+                    + topics.iter().map(creation_weight).sum::<usize>()
+            }
+            Command::DeleteTopics(topics) => {
+                let weight = |topic: &TopicRef| match topic {
+                    TopicRef::Name(name) => ITEM_BYTES + name.len(),
+                    TopicRef::Id(_) => ITEM_BYTES,
+                };
+                topics.iter().map(weight).sum()
+            }
+            Command::CreatePartitions { topics, .. } => {
+                let weight = |new: &NewPartitions| {
+                    let assignments = new.assignments.iter().flatten();
+                    ITEM_BYTES
+                        + new.topic.len()
+                        + assignments.map(|ids| replicas_weight(ids)).sum::<usize>()
+                };
+                partitions(topics.iter().map(|new| i64::from(new.count.max(0))).sum())
+                    + topics.iter().map(weight).sum::<usize>()
+            }
+            Command::ElectLeaders {
+                partitions: None, ..
+            } => partitions(i64::MAX),
+            Command::ElectLeaders {
+                partitions: Some(asked),
+                ..
+            } => by_topic_weight(asked, |_| ITEM_BYTES),
+            Command::Reassign { targets, .. } => by_topic_weight(targets, |ids| {
+                replicas_weight(ids.as_deref().unwrap_or_default())
+            }),
+            Command::AllocateProducerIds => 0,
+        }
+    }
+}
+
+fn creation_weight(new: &NewTopic) -> usize {
+    let assignments = new.assignments.iter().map(|(_, ids)| replicas_weight(ids));
+    let settings = (new.settings.iter())
+        .map(|(key, value)| ITEM_BYTES + key.len() + value.as_ref().map_or(0, String::len));
+    ITEM_BYTES + new.name.len() + assignments.chain(settings).sum::<usize>()
+}
+
+fn replicas_weight(ids: &[BrokerId]) -> usize {
+    ITEM_BYTES + size_of_val(ids)
+}
+
+fn by_topic_weight<T>(asked: &ByTopic<T>, of_value: impl Fn(&T) -> usize) -> usize {
+    let of_topic = |(name, partitions): &(String, Vec<(i32, T)>)| {
+        let values = partitions.iter().map(|(_, value)| of_value(value));
+        ITEM_BYTES + name.len() + values.sum::<usize>()
+    };
+    asked.iter().map(of_topic).sum()
+}
+
+impl Reply {
+    pub fn into_topics(self) -> Result<Vec<TopicResult>, Refusal> {
+        match self {
+            Reply::Topics(results) => Ok(results),
+            other => Err(other.into_refusal()),
+        }
+    }
+
+    pub fn into_partitions(self) -> Result<PartitionResults, Refusal> {
+        match self {
+            Reply::Partitions(results) => Ok(results),
+            other => Err(other.into_refusal()),
+        }
+    }
+
+    pub fn into_producer_ids(self) -> Result<Range<i64>, Refusal> {
+        match self {
+            Reply::ProducerIds(ids) => Ok(ids),
+            other => Err(other.into_refusal()),
+        }
+    }
+
+    fn into_refusal(self) -> Refusal {
+        match self {
+            Reply::Refused(refusal) => refusal,
+            _ => Refusal::new(
+                ResponseError::UnknownServerError,
+                "The controller answered another question.",
+            ),
+        }
+    }
+}
