@@ -7,18 +7,18 @@ use super::*;
 
 const NODE: BrokerId = BrokerId(1);
 
-struct Home(TempDir);
+struct Host(TempDir, Home);
 
-impl Home {
-    fn new() -> Home {
-        Home(tempfile::tempdir().unwrap())
+impl Host {
+    fn new() -> Host {
+        Host(tempfile::tempdir().unwrap(), Home::Embedded)
     }
 
     /// With these directories already in use by one node.
-    fn with(names: &[&str]) -> Home {
-        let home = Home::new();
-        home.open(names).unwrap();
-        home
+    fn with(names: &[&str]) -> Host {
+        let host = Host::new();
+        host.open(names).unwrap();
+        host
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -32,7 +32,9 @@ impl Home {
 
     fn open_as(&self, names: &[&str], node: BrokerId) -> Result<DataDirs, DataDirError> {
         let paths: Vec<PathBuf> = names.iter().map(|name| self.path(name)).collect();
-        DataDirs::open(&paths, node)
+        let mut dirs = DataDirs::lock(&paths, node, self.1)?;
+        dirs.stamp(dirs.cluster_id().unwrap_or_else(ClusterId::random))?;
+        Ok(dirs)
     }
 
     fn open(&self, names: &[&str]) -> Result<DataDirs, DataDirError> {
@@ -74,108 +76,137 @@ impl Home {
 
 #[test]
 fn reopening_keeps_the_identity_in_any_order_and_writes_nothing() {
-    let home = Home::new();
-    let cluster_id = home.open(&["deep/a", "b"]).unwrap().cluster_id();
-    let before = home.snapshot();
-    let dirs = home.open(&["b", "deep/a"]).unwrap();
+    let host = Host::new();
+    let cluster_id = host.open(&["deep/a", "b"]).unwrap().cluster_id();
+    let before = host.snapshot();
+    let dirs = host.open(&["b", "deep/a"]).unwrap();
     assert_eq!(dirs.cluster_id(), cluster_id);
-    assert_eq!(dirs.metadata_path(), home.path("deep/a/metadata.redb"));
-    assert_eq!(home.snapshot(), before);
+    assert_eq!(dirs.metadata_path().unwrap(), host.path("deep/a/metadata.redb"));
+    assert_eq!(host.snapshot(), before);
 }
 
 #[test]
 fn a_directory_may_be_moved_or_added() {
-    let home = Home::with(&["a"]);
-    fs::rename(home.path("a"), home.path("moved")).unwrap();
-    let dirs = home.open(&["added", "moved"]).unwrap();
-    assert_eq!(dirs.metadata_path(), home.path("moved/metadata.redb"));
+    let host = Host::with(&["a"]);
+    fs::rename(host.path("a"), host.path("moved")).unwrap();
+    let dirs = host.open(&["added", "moved"]).unwrap();
+    assert_eq!(dirs.metadata_path().unwrap(), host.path("moved/metadata.redb"));
     drop(dirs);
-    home.assert_refused(&["moved"], "added", "left out of log.dirs");
+    host.assert_refused(&["moved"], "added", "left out of log.dirs");
 }
 
 #[test]
 fn one_directory_under_several_names_is_used_once() {
-    let home = Home::with(&["a", "b"]);
-    symlink(home.path("b"), home.path("link")).unwrap();
-    let dirs = home.open(&["a", "link", "a/", "x/../b"]).unwrap();
-    assert_eq!(dirs.paths(), [home.path("a"), home.path("b")]);
-    assert_eq!(dirs.index_of(&home.path("link")), Some(1));
-    assert_eq!(dirs.index_of(&home.path("other")), None);
+    let host = Host::with(&["a", "b"]);
+    symlink(host.path("b"), host.path("link")).unwrap();
+    let dirs = host.open(&["a", "link", "a/", "x/../b"]).unwrap();
+    assert_eq!(dirs.paths(), [host.path("a"), host.path("b")]);
+    assert_eq!(dirs.index_of(&host.path("link")), Some(1));
+    assert_eq!(dirs.index_of(&host.path("other")), None);
 }
 
 #[test]
 fn a_fresh_mount_and_an_interrupted_first_start_count_as_empty() {
-    let home = Home::new();
-    home.write("a/lost+found/1", "");
-    home.write("a/tailrace.json.new", "{");
-    home.open(&["a"]).unwrap();
-    assert!(home.path("a/tailrace.json").exists());
+    let host = Host::new();
+    host.write("a/lost+found/1", "");
+    host.write("a/tailrace.json.new", "{");
+    host.open(&["a"]).unwrap();
+    assert!(host.path("a/tailrace.json").exists());
 }
 
 #[test]
 fn a_directory_in_use_is_refused_until_it_is_released() {
-    let home = Home::new();
-    let held = home.open(&["a"]).unwrap();
-    home.assert_refused(&["a"], "a", "in use");
+    let host = Host::new();
+    let held = host.open(&["a"]).unwrap();
+    host.assert_refused(&["a"], "a", "in use");
     drop(held);
-    home.open(&["a"]).unwrap();
+    host.open(&["a"]).unwrap();
 }
 
 #[test]
 fn what_another_product_wrote_is_refused() {
-    let home = Home::new();
-    home.write("kafka/meta.properties", "version=1");
-    home.write("photos/cat.jpg", "");
-    symlink(home.path("unmounted"), home.path("link")).unwrap();
-    home.assert_refused(&["kafka"], "kafka", "Apache Kafka");
-    home.assert_refused(&["photos"], "photos", "cat.jpg");
-    home.assert_refused(&["photos/cat.jpg"], "photos/cat.jpg", "not a directory");
-    home.assert_refused(&["link"], "link", "No such file");
+    let host = Host::new();
+    host.write("kafka/meta.properties", "version=1");
+    host.write("photos/cat.jpg", "");
+    symlink(host.path("unmounted"), host.path("link")).unwrap();
+    host.assert_refused(&["kafka"], "kafka", "Apache Kafka");
+    host.assert_refused(&["photos"], "photos", "cat.jpg");
+    host.assert_refused(&["photos/cat.jpg"], "photos/cat.jpg", "not a directory");
+    host.assert_refused(&["link"], "link", "No such file");
 }
 
 #[test]
 fn a_newer_or_damaged_stamp_is_refused() {
-    let home = Home::new();
+    let host = Host::new();
     for (stamp, cause) in [
         (r#"{"format": 2}"#, "format 2"),
         (r#"{"format": 1}"#, "damaged"),
         ("", "damaged"),
     ] {
-        home.write("a/tailrace.json", stamp);
-        home.assert_refused(&["a"], "a", cause);
+        host.write("a/tailrace.json", stamp);
+        host.assert_refused(&["a"], "a", cause);
     }
 }
 
 #[test]
 fn a_directory_of_another_node_or_cluster_is_refused() {
-    let home = Home::with(&["a"]);
-    home.open(&["b"]).unwrap();
-    home.open_as(&["c"], BrokerId(7)).unwrap();
-    home.assert_refused(&["a", "b"], "b", "belongs to cluster");
-    home.assert_refused(&["c"], "c", "belongs to node 7, but node.id is 1");
+    let host = Host::with(&["a"]);
+    host.open(&["b"]).unwrap();
+    host.open_as(&["c"], BrokerId(7)).unwrap();
+    host.assert_refused(&["a", "b"], "b", "belongs to cluster");
+    host.assert_refused(&["c"], "c", "belongs to node 7, but node.id is 1");
 }
 
 #[test]
 fn a_copied_or_nested_directory_is_refused() {
-    let home = Home::with(&["a"]);
-    home.write(
+    let host = Host::with(&["a"]);
+    host.write(
         "copy/tailrace.json",
-        &fs::read_to_string(home.path("a/tailrace.json")).unwrap(),
+        &fs::read_to_string(host.path("a/tailrace.json")).unwrap(),
     );
-    home.assert_refused(&["a", "copy"], "copy", "is a copy of");
-    home.assert_refused(&["a/inner", "a"], "a/inner", "is inside");
+    host.assert_refused(&["a", "copy"], "copy", "is a copy of");
+    host.assert_refused(&["a/inner", "a"], "a/inner", "is inside");
 }
 
 #[test]
 fn an_unmounted_disk_is_not_taken_for_a_new_one() {
-    let home = Home::with(&["a", "b"]);
-    fs::remove_file(home.path("b/tailrace.json")).unwrap();
-    home.assert_refused(&["a", "b"], "b", "missing, empty or left out");
+    let host = Host::with(&["a", "b"]);
+    fs::remove_file(host.path("b/tailrace.json")).unwrap();
+    host.assert_refused(&["a", "b"], "b", "missing, empty or left out");
 }
 
 #[test]
 fn records_without_their_metadata_store_are_refused() {
-    let home = Home::with(&["a", "b"]);
-    home.write("b/orders-0/00000000000000000000.log", "");
-    home.assert_refused(&["a", "b"], "b", "metadata.redb is missing");
+    let host = Host::with(&["a", "b"]);
+    host.write("b/orders-0/00000000000000000000.log", "");
+    host.assert_refused(&["a", "b"], "b", "metadata.redb is missing");
+}
+
+#[test]
+fn a_single_node_and_a_member_refuse_each_others_directories() {
+    let mut host = Host::with(&["single"]);
+    host.1 = Home::ZooKeeper;
+    host.open(&["member"]).unwrap();
+    host.assert_refused(&["single"], "single", "run `tailrace cluster adopt`");
+    host.write("member/orders-0/00000000000000000000.log", "");
+    host.open(&["member"]).unwrap();
+    host.1 = Home::Embedded;
+    host.assert_refused(&["member"], "member", "zookeeper.connect is not set");
+}
+
+#[test]
+fn a_move_is_unfinished_while_any_directory_says_so() {
+    let mut host = Host::with(&["a", "b"]);
+    let paths = [host.path("a"), host.path("b")];
+    let mut dirs = DataDirs::lock_used(&paths, NODE).unwrap();
+    dirs.set_home(Home::Moving).unwrap();
+    let moving = fs::read_to_string(host.path("b/tailrace.json")).unwrap();
+    dirs.set_home(Home::ZooKeeper).unwrap();
+    drop(dirs);
+    host.write("b/tailrace.json", &moving);
+    host.assert_refused(&["a", "b"], "a", "cut short");
+    host.1 = Home::ZooKeeper;
+    host.assert_refused(&["a", "b"], "b", "cut short");
+    let dirs = DataDirs::lock_used(&paths, NODE).unwrap();
+    assert_eq!(dirs.home(), Home::Moving);
 }
