@@ -2,8 +2,11 @@
 
 use std::cell::Cell;
 
+use kafka_protocol::ResponseError;
+
 use super::Node;
-use crate::controller::{NewTopic, PARTITIONS_PER_REQUEST_MAX, TopicError};
+use super::topics::{CONTROLLER_WAIT_MS, ask_controller};
+use crate::controller::{Command, NewTopic, PARTITIONS_PER_REQUEST_MAX, Refusal};
 use crate::metadata::{OFFSETS_TOPIC, TopicName};
 
 /// Clients ask again many times a second for a topic that cannot be created.
@@ -37,28 +40,39 @@ impl AutoCreator {
         if names.is_empty() {
             return;
         }
-        let topics = names.iter().copied().map(NewTopic::named).collect();
         // The control thread reports its own failures.
-        let results = node
-            .cluster
-            .create_topics(topics, false)
-            .await
-            .unwrap_or_default();
+        let results = ensure_topics(node, &names).await.unwrap_or_default();
         for (name, result) in names.iter().zip(results) {
-            match result {
-                Ok(_) | Err(TopicError::Exists(_)) => {}
-                Err(error) => self.warn(node.shard.io.wall_ms(), name, &error),
+            if let Err(refusal) = result {
+                self.warn(node.shard.io.wall_ms(), name, &refusal);
             }
         }
     }
 
     /// The log is the only place for the reason: a Metadata response cannot carry one.
-    fn warn(&self, now_ms: i64, name: &str, error: &TopicError) {
+    fn warn(&self, now_ms: i64, name: &str, error: &Refusal) {
         if now_ms.abs_diff(self.warned_at_ms.get()) >= WARNING_INTERVAL_MS {
             self.warned_at_ms.set(now_ms);
             tracing::warn!("cannot create topic {name} on first use: {error}");
         }
     }
+}
+
+/// Creates, with the broker's defaults, those of the topics that do not exist.
+pub(super) async fn ensure_topics(
+    node: &Node,
+    names: &[&str],
+) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+    let command = Command::CreateTopics {
+        topics: names.iter().copied().map(NewTopic::named).collect(),
+        validate_only: false,
+    };
+    let reply = ask_controller(node, CONTROLLER_WAIT_MS, command).await?;
+    let results = reply.into_topics()?.into_iter().map(|result| match result {
+        Err(refusal) if !refusal.is(ResponseError::TopicAlreadyExists) => Err(refusal),
+        _ => Ok(()),
+    });
+    Ok(results.collect())
 }
 
 /// Kafka's other internal topics belong to coordinators that this broker does not have.

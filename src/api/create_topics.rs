@@ -1,4 +1,4 @@
-//! CreateTopics. Replies once the topics are stored and every shard serves them.
+//! CreateTopics. Replies once the topics are stored and every shard of this broker knows them.
 
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
@@ -7,10 +7,11 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 
 use super::Context;
-use super::topics::{Refusal, TOPICS_MAX, await_decision, split_repeated, wire_name};
+use super::topics::{TOPICS_MAX, ask_controller, read_brokers, split_repeated, wire_name};
 use crate::config::{Config, TopicSetting};
-use crate::controller::{NewTopic, PARTITIONS_PER_REQUEST_MAX, TopicError};
-use crate::metadata::{BrokerId, Topic};
+use crate::controller::{
+    Command, NewTopic, PARTITIONS_PER_REQUEST_MAX, Refusal, TopicError, TopicSummary,
+};
 
 const FIRST_VERSION_WITH_SETTINGS: i16 = 5;
 
@@ -44,19 +45,20 @@ async fn create(
     let topics = single
         .iter()
         .map(|&index| new_topic(&request.topics[index]));
-    let decision = cx
-        .node
-        .cluster
-        .create_topics(topics.collect(), request.validate_only);
+    let command = Command::CreateTopics {
+        topics: topics.collect(),
+        validate_only: request.validate_only,
+    };
     // Decoded, these can be many times the size of their frame, and the wait may be long.
     drop(request.topics);
-    let decided = await_decision(&cx.node.shard.io, request.timeout_ms, decision).await?;
+    let decided = ask_controller(&cx.node, request.timeout_ms, command)
+        .await?
+        .into_topics()?;
     let mut results = Vec::with_capacity(names.len());
     for (index, result) in single.into_iter().zip(decided) {
         results.push(match result {
             Ok(topic) => created(&cx.node.shard.config, cx.version, &topic),
-            Err(error @ TopicError::RequestTooLarge) => return Err(error.into()),
-            Err(error) => refused(&names[index], error.into()),
+            Err(refusal) => refused(&names[index], refusal),
         });
     }
     let duplicate =
@@ -67,8 +69,10 @@ async fn create(
 
 fn new_topic(asked: &CreatableTopic) -> NewTopic {
     let assignments = asked.assignments.iter().map(|assignment| {
-        let replicas = assignment.broker_ids.iter().map(|id| BrokerId(id.0));
-        (assignment.partition_index, replicas.collect())
+        (
+            assignment.partition_index,
+            read_brokers(&assignment.broker_ids),
+        )
     });
     let settings = asked.configs.iter().map(|setting| {
         let value = setting.value.as_ref().map(|value| value.to_string());
@@ -83,13 +87,13 @@ fn new_topic(asked: &CreatableTopic) -> NewTopic {
     }
 }
 
-fn created(config: &Config, version: i16, topic: &Topic) -> CreatableTopicResult {
+fn created(config: &Config, version: i16, topic: &TopicSummary) -> CreatableTopicResult {
     let mut result = CreatableTopicResult::default()
         .with_name(wire_name(&topic.name))
         .with_topic_id(topic.id.0)
         .with_error_message(None)
-        .with_num_partitions(topic.partitions.len() as i32)
-        .with_replication_factor(topic.partitions[0].replicas.len() as i16);
+        .with_num_partitions(topic.partitions as i32)
+        .with_replication_factor(topic.replication_factor as i16);
     if version >= FIRST_VERSION_WITH_SETTINGS {
         let settings = config.describe_topic(&topic.overrides).into_iter();
         result.configs = Some(settings.map(describe_setting).collect());
@@ -108,5 +112,5 @@ fn refused(name: &TopicName, refusal: Refusal) -> CreatableTopicResult {
     CreatableTopicResult::default()
         .with_name(name.clone())
         .with_error_code(refusal.code)
-        .with_error_message(refusal.message)
+        .with_error_message(refusal.message.map(Into::into))
 }

@@ -1,4 +1,4 @@
-//! DeleteTopics. Replies once the deletions are stored and the topics' logs are gone.
+//! DeleteTopics. Replies once the deletions are stored and this broker's logs are gone.
 
 use std::collections::HashSet;
 
@@ -8,8 +8,8 @@ use kafka_protocol::messages::{self, DeleteTopicsRequest, DeleteTopicsResponse};
 use uuid::Uuid;
 
 use super::Context;
-use super::topics::{Refusal, TOPICS_MAX, await_decision, split_repeated, wire_name};
-use crate::controller::{TopicError, TopicRef};
+use super::topics::{TOPICS_MAX, ask_controller, split_repeated, wire_name};
+use crate::controller::{Command, Refusal, TopicError, TopicRef};
 use crate::metadata::TopicId;
 
 /// As in Kafka.
@@ -62,17 +62,16 @@ async fn delete(
         return Err(Refusal::new(ResponseError::PolicyViolation, message));
     }
     let (valid, mut results) = screen(cx, request);
-    let decision = cx
-        .node
-        .cluster
-        .delete_topics(valid.iter().map(Target::topic_ref).collect());
-    let decided = await_decision(&cx.node.shard.io, request.timeout_ms, decision).await?;
+    let command = Command::DeleteTopics(valid.iter().map(Target::topic_ref).collect());
+    let decided = ask_controller(&cx.node, request.timeout_ms, command)
+        .await?
+        .into_topics()?;
     results.extend(valid.iter().zip(decided).map(|(target, result)| {
         match result {
             Ok(topic) => DeletableTopicResult::default()
                 .with_name(Some(wire_name(&topic.name)))
                 .with_topic_id(topic.id.0),
-            Err(error) => target.refused(error.into()),
+            Err(refusal) => target.refused(refusal),
         }
     }));
     Ok(results)
@@ -145,6 +144,6 @@ impl Target<'_> {
     fn refused(&self, refusal: Refusal) -> DeletableTopicResult {
         self.result()
             .with_error_code(refusal.code)
-            .with_error_message(refusal.message)
+            .with_error_message(refusal.message.map(Into::into))
     }
 }

@@ -1,12 +1,18 @@
-//! FindCoordinator. This broker coordinates every group, once the offsets topic exists.
+//! FindCoordinator. A group's coordinator is the leader of its partition of the offsets topic.
+
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::auto_create::ensure_topics;
+use super::brokers::Brokers;
 use super::{Context, Node};
-use crate::metadata::OFFSETS_TOPIC;
+use crate::controller::Refusal;
+use crate::group::partition_for;
+use crate::metadata::{OFFSETS_TOPIC, Topic};
 
 const BATCHED_VERSION: i16 = 4;
 const GROUP_KEY_TYPE: i8 = 0;
@@ -20,26 +26,36 @@ pub(super) async fn handle(
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let mut keys = request.coordinator_keys;
-    let found = if keys.len() > KEYS_MAX {
+    let offsets = if keys.len() > KEYS_MAX {
         keys.truncate(1);
-        refusal(
-            ResponseError::InvalidRequest,
-            format!("A request may name at most {KEYS_MAX} keys."),
-        )
+        let message = format!("A request may name at most {KEYS_MAX} keys.");
+        Err(Refusal::invalid(&message))
     } else if request.key_type == GROUP_KEY_TYPE {
-        group_coordinator(&cx.node).await
+        offsets_topic(&cx.node).await
     } else if request.key_type == TRANSACTION_KEY_TYPE {
         // Producers give up on this code, where others make some retry until they time out.
         let error = ResponseError::TransactionalIdAuthorizationFailed;
-        refusal(error, "This broker does not support transactions.".into())
+        Err(Refusal::new(
+            error,
+            "This broker does not support transactions.",
+        ))
     } else {
-        let message = "This broker coordinates consumer groups only.";
-        refusal(ResponseError::InvalidRequest, message.into())
+        Err(Refusal::invalid(
+            "This broker coordinates consumer groups only.",
+        ))
+    };
+    let brokers = Brokers::of(&cx.node);
+    let find = |key: &str| {
+        let found = offsets
+            .clone()
+            .and_then(|offsets| coordinator(&brokers, &offsets, key));
+        found.unwrap_or_else(refused)
     };
     if cx.version >= BATCHED_VERSION {
-        let coordinators = keys.into_iter().map(|key| found.clone().with_key(key));
+        let coordinators = keys.into_iter().map(|key| find(&key).with_key(key));
         return FindCoordinatorResponse::default().with_coordinators(coordinators.collect());
     }
+    let found = find(&request.key);
     // Kafka's message for no error, in these versions, is the error's name.
     let message = if found.error_code == 0 {
         Some(StrBytes::from_static_str("NONE"))
@@ -54,30 +70,40 @@ pub(super) async fn handle(
         .with_port(found.port)
 }
 
-async fn group_coordinator(node: &Node) -> Coordinator {
-    if let Err(cause) = ensure_offsets_topic(node).await {
-        return refusal(
-            ResponseError::CoordinatorNotAvailable,
-            format!("Cannot create {OFFSETS_TOPIC}. {cause}"),
-        );
-    }
-    Coordinator::default()
-        .with_node_id(node.shard.config.node_id.0.into())
-        .with_host(node.endpoint.host.clone().into())
-        .with_port(node.endpoint.port.into())
-}
-
-async fn ensure_offsets_topic(node: &Node) -> anyhow::Result<()> {
+/// Creates it if there is none.
+async fn offsets_topic(node: &Node) -> Result<Arc<Topic>, Refusal> {
+    let unavailable = ResponseError::CoordinatorNotAvailable;
     if node.shard.route_by_name(OFFSETS_TOPIC).is_none() {
-        node.cluster.create_offsets_topic().await??;
+        let results = ensure_topics(node, &[OFFSETS_TOPIC]).await;
+        let created: Result<(), Refusal> =
+            results.and_then(|results| results.into_iter().collect());
+        created.map_err(|cause| {
+            Refusal::new(
+                unavailable,
+                format!("Cannot create {OFFSETS_TOPIC}. {cause}"),
+            )
+        })?;
     }
-    Ok(())
+    let route = node.shard.route_by_name(OFFSETS_TOPIC);
+    route
+        .map(|route| route.topic.clone())
+        .ok_or(Refusal::bare(unavailable))
 }
 
-fn refusal(error: ResponseError, message: String) -> Coordinator {
+fn coordinator(brokers: &Brokers, offsets: &Topic, group: &str) -> Result<Coordinator, Refusal> {
+    let state = offsets.partition(partition_for(group, offsets.partitions.len()));
+    let leader = state.and_then(|state| brokers.serving(state.leader?));
+    let leader = leader.ok_or(Refusal::bare(ResponseError::CoordinatorNotAvailable))?;
+    Ok(Coordinator::default()
+        .with_node_id(leader.id.0.into())
+        .with_host(leader.host.clone())
+        .with_port(leader.port))
+}
+
+fn refused(refusal: Refusal) -> Coordinator {
     Coordinator::default()
-        .with_error_code(error.code())
-        .with_error_message(Some(message.into()))
+        .with_error_code(refusal.code)
+        .with_error_message(refusal.message.map(Into::into))
         .with_node_id((-1).into())
         .with_port(-1)
 }

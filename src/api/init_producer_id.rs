@@ -6,8 +6,9 @@ use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::Context;
-use crate::cluster::{ClusterError, ClusterHandle};
+use super::topics::{CONTROLLER_WAIT_MS, ask_controller, deadline};
+use super::{Context, Node};
+use crate::controller::Command;
 
 const NONE: i16 = -1;
 
@@ -19,12 +20,13 @@ pub(super) struct ProducerIds {
 }
 
 impl ProducerIds {
-    async fn next(&self, cluster: &ClusterHandle) -> Result<i64, ClusterError> {
+    async fn next(&self, node: &Node) -> Option<i64> {
         let mut block = self.block.lock().await;
         if block.is_empty() {
-            *block = cluster.allocate_producer_ids().await?;
+            let reply = ask_controller(node, CONTROLLER_WAIT_MS, Command::AllocateProducerIds);
+            *block = reply.await.ok()?.into_producer_ids().ok()?;
         }
-        Ok(block.next().expect("a new block is not empty"))
+        block.next()
     }
 }
 
@@ -48,8 +50,15 @@ async fn assign(cx: &Context, request: &InitProducerIdRequest) -> Result<i64, Re
         // and this one both stops clients and points at the setting.
         Some(_) => Err(ResponseError::TransactionalIdAuthorizationFailed),
         None => {
-            let id = cx.node.producer_ids.next(&cx.node.cluster).await;
-            id.map_err(|_| ResponseError::CoordinatorLoadInProgress)
+            let node = &*cx.node;
+            // This also bounds the wait behind others who are asking for a block.
+            let id = node.shard.io.within(
+                deadline(node, CONTROLLER_WAIT_MS),
+                node.producer_ids.next(node),
+            );
+            id.await
+                .flatten()
+                .ok_or(ResponseError::CoordinatorLoadInProgress)
         }
     }
 }

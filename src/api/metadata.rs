@@ -9,9 +9,9 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse};
-use kafka_protocol::protocol::StrBytes;
 
-use super::topics::{TOPICS_MAX, wire_name};
+use super::brokers::{Brokers, CLUSTER_OPERATIONS};
+use super::topics::{TOPICS_MAX, wire_brokers, wire_name};
 use super::{Context, Node};
 use crate::metadata::{BrokerId, PartitionState, Topic, TopicId, TopicName};
 
@@ -19,16 +19,20 @@ const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 
 /// With no authorizer, every operation is allowed. Each bit is one of Kafka's `AclOperation` codes.
 const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataResponse {
     let node = &*cx.node;
+    let view = &View {
+        node,
+        version: cx.version,
+        brokers: Brokers::of(node),
+    };
     // Version 0 has no null list, and asks for all topics with an empty one.
     let asked = request
         .topics
         .filter(|topics| cx.version > 0 || !topics.is_empty());
-    let mut topics = match asked.map(|asked| look_up(node, cx.version, &asked)) {
-        None => all_topics(node),
+    let mut topics = match asked.map(|asked| look_up(view, &asked)) {
+        None => all_topics(view),
         Some(Ok(topics)) => topics,
         Some(Err(Refused(topics))) => {
             return MetadataResponse::default()
@@ -48,27 +52,36 @@ pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataRes
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }
-    let mut response = describe_cluster(node).with_topics(topics);
+    let mut response = describe_cluster(view).with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
     response
 }
 
+/// The cluster as one request sees it.
+struct View<'a> {
+    node: &'a Node,
+    version: i16,
+    brokers: Brokers,
+}
+
 /// The whole request is invalid, and these entries say so.
 struct Refused(Vec<MetadataResponseTopic>);
 
-fn all_topics(node: &Node) -> Vec<MetadataResponseTopic> {
-    let mut routes = node.shard.routes();
+fn all_topics(view: &View) -> Vec<MetadataResponseTopic> {
+    let mut routes = view.node.shard.routes();
     routes.sort_unstable_by(|a, b| a.topic.name.cmp(&b.topic.name));
-    routes.iter().map(|route| describe(&route.topic)).collect()
+    routes
+        .iter()
+        .map(|route| describe(view, &route.topic))
+        .collect()
 }
 
 /// Each topic is answered once, however often it is named. As in Kafka, a request that has any
 /// ids is answered for those alone.
 fn look_up(
-    node: &Node,
-    version: i16,
+    view: &View,
     asked: &[MetadataRequestTopic],
 ) -> Result<Vec<MetadataResponseTopic>, Refused> {
     let ids = distinct(
@@ -79,10 +92,10 @@ fn look_up(
     )?;
     if ids.is_empty() && asked.iter().all(|topic| topic.name.is_some()) {
         let names = distinct(asked.iter().filter_map(|topic| topic.name.as_ref()))?;
-        return Ok(names.into_iter().map(|name| by_name(node, name)).collect());
+        return Ok(names.into_iter().map(|name| by_name(view, name)).collect());
     }
-    if !ids.is_empty() && version >= FIRST_VERSION_WITH_LOOKUP_BY_ID {
-        let mut topics: Vec<_> = ids.into_iter().map(|id| by_id(node, TopicId(id))).collect();
+    if !ids.is_empty() && view.version >= FIRST_VERSION_WITH_LOOKUP_BY_ID {
+        let mut topics: Vec<_> = ids.into_iter().map(|id| by_id(view, TopicId(id))).collect();
         // Kafka lists unknown ids first.
         topics.sort_by_key(|topic| topic.name.is_some());
         return Ok(topics);
@@ -108,9 +121,9 @@ fn distinct<T: Copy + Eq + Hash>(items: impl Iterator<Item = T>) -> Result<Vec<T
     Ok(items)
 }
 
-fn by_name(node: &Node, name: &messages::TopicName) -> MetadataResponseTopic {
-    if let Some(route) = node.shard.route_by_name(name) {
-        return describe(&route.topic);
+fn by_name(view: &View, name: &messages::TopicName) -> MetadataResponseTopic {
+    if let Some(route) = view.node.shard.route_by_name(name) {
+        return describe(view, &route.topic);
     }
     let missing = match TopicName::new(name) {
         Ok(name) => {
@@ -121,9 +134,9 @@ fn by_name(node: &Node, name: &messages::TopicName) -> MetadataResponseTopic {
     missing.with_name(Some(name.clone()))
 }
 
-fn by_id(node: &Node, id: TopicId) -> MetadataResponseTopic {
-    match node.shard.route_by_id(id) {
-        Some(route) => describe(&route.topic),
+fn by_id(view: &View, id: TopicId) -> MetadataResponseTopic {
+    match view.node.shard.route_by_id(id) {
+        Some(route) => describe(view, &route.topic),
         None => failed(ResponseError::UnknownTopicId)
             .with_name(None)
             .with_topic_id(id.0),
@@ -134,8 +147,10 @@ fn failed(error: ResponseError) -> MetadataResponseTopic {
     MetadataResponseTopic::default().with_error_code(error.code())
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let partitions = (0..).zip(&topic.partitions).map(describe_partition);
+fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..)
+        .zip(&topic.partitions)
+        .map(|(index, state)| describe_partition(view, state).with_partition_index(index));
     MetadataResponseTopic::default()
         .with_name(Some(wire_name(&topic.name)))
         .with_topic_id(topic.id.0)
@@ -143,25 +158,41 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
         .with_partitions(partitions.collect())
 }
 
-fn describe_partition((index, state): (i32, &PartitionState)) -> MetadataResponsePartition {
-    let brokers = |ids: &[BrokerId]| ids.iter().map(|id| id.0.into()).collect();
-    MetadataResponsePartition::default()
-        .with_partition_index(index)
-        .with_leader_id(state.leader.0.into())
+fn describe_partition(view: &View, state: &PartitionState) -> MetadataResponsePartition {
+    let is_serving = |id: &BrokerId| view.brokers.serving(*id).is_some();
+    let offline = state.replicas.iter().filter(|id| !is_serving(id));
+    let leader = state.leader.filter(is_serving);
+    let mut partition = MetadataResponsePartition::default()
+        .with_leader_id(leader.map_or(-1, |id| id.0).into())
         .with_leader_epoch(state.leader_epoch.0)
-        .with_replica_nodes(brokers(&state.replicas))
-        .with_isr_nodes(brokers(&state.isr))
+        .with_replica_nodes(wire_brokers(&state.replicas))
+        .with_isr_nodes(wire_brokers(&state.isr))
+        .with_offline_replicas(offline.map(|id| id.0.into()).collect());
+    // Clients of version 0 expect every replica to be among the brokers.
+    if view.version == 0 && !partition.offline_replicas.is_empty() {
+        partition
+            .replica_nodes
+            .retain(|id| is_serving(&BrokerId(id.0)));
+        partition.isr_nodes.retain(|id| is_serving(&BrokerId(id.0)));
+        partition.error_code = ResponseError::ReplicaNotAvailable.code();
+    }
+    if leader.is_none() {
+        partition.error_code = ResponseError::LeaderNotAvailable.code();
+    }
+    partition
 }
 
-fn describe_cluster(node: &Node) -> MetadataResponse {
-    let config = &node.shard.config;
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(config.node_id.0.into())
-        .with_host(node.endpoint.host.clone().into())
-        .with_port(node.endpoint.port.into())
-        .with_rack(config.rack.clone().map(StrBytes::from));
+fn describe_cluster(view: &View) -> MetadataResponse {
+    let serving = view.brokers.all().filter(|broker| !broker.is_fenced);
+    let brokers = serving.map(|broker| {
+        MetadataResponseBroker::default()
+            .with_node_id(broker.id.0.into())
+            .with_host(broker.host.clone())
+            .with_port(broker.port)
+            .with_rack(broker.rack.clone())
+    });
     MetadataResponse::default()
-        .with_brokers(vec![broker])
-        .with_cluster_id(Some(node.cluster_id.to_string().into()))
-        .with_controller_id(config.node_id.0.into())
+        .with_brokers(brokers.collect())
+        .with_cluster_id(Some(view.node.cluster_id.to_string().into()))
+        .with_controller_id(view.brokers.controller.0.into())
 }

@@ -1,10 +1,15 @@
 //! Kafka's APIs: one file for each, one table of versions, and the loop that serves a connection.
 
+mod alter_partition_reassignments;
 mod api_versions;
 mod auto_create;
+mod brokers;
 mod connection;
+mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod describe_cluster;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -12,6 +17,7 @@ mod init_producer_id;
 mod join_group;
 mod leave_group;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_fetch;

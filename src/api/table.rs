@@ -49,6 +49,11 @@ apis! {
     CreateTopics 2..=7, create_topics;
     DeleteTopics 1..=6, delete_topics;
     InitProducerId 0..=5, init_producer_id;
+    CreatePartitions 0..=3, create_partitions;
+    ElectLeaders 0..=2, elect_leaders;
+    AlterPartitionReassignments 0..=1, alter_partition_reassignments;
+    ListPartitionReassignments 0..=0, list_partition_reassignments;
+    DescribeCluster 0..=2, describe_cluster;
 }
 
 pub fn is_served(header: &RequestHeader) -> bool {

@@ -1,80 +1,59 @@
-//! What the APIs that describe, create and delete topics have in common.
+//! What the APIs that describe and manage topics have in common.
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::cluster::ClusterError;
-use crate::controller::{PARTITIONS_MAX, TopicError, TopicResult};
-use crate::io::Io;
-use crate::metadata::TopicName;
+use super::Node;
+use crate::controller::{Command, PARTITIONS_MAX, PARTITIONS_PER_REQUEST_MAX, Refusal, Reply};
+use crate::metadata::BrokerId;
 
 /// As many topics as can exist. No response lists more, even to refuse them.
 pub(super) const TOPICS_MAX: usize = PARTITIONS_MAX;
 
-/// A message may quote the client's own text, and older versions cannot carry a long string.
-const MESSAGE_BYTES_MAX: usize = 1024;
+/// For requests that need the controller and carry no timeout. Their clients ask again.
+pub(super) const CONTROLLER_WAIT_MS: i32 = 10_000;
 
-/// Why one topic, or all of a request's, was not created or deleted.
-#[derive(Clone)]
-pub(super) struct Refusal {
-    pub code: i16,
-    pub message: Option<StrBytes>,
+/// Clients that send no timeout mean "do not fail for lack of time".
+pub(super) fn deadline(node: &Node, timeout_ms: i32) -> Instant {
+    let ms = if timeout_ms > 0 { timeout_ms } else { i32::MAX };
+    node.shard.io.now() + Duration::from_millis(ms as u64)
 }
 
-impl Refusal {
-    pub fn new(error: ResponseError, message: impl ToString) -> Refusal {
-        let message = message.to_string();
-        let message = &message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)];
-        Refusal {
-            code: error.code(),
-            message: Some(message.to_owned().into()),
-        }
-    }
-
-    pub fn invalid(message: &'static str) -> Refusal {
-        Refusal {
-            code: ResponseError::InvalidRequest.code(),
-            message: Some(message.into()),
-        }
-    }
-
-    /// Clients show their own words for the code.
-    pub fn bare(error: ResponseError) -> Refusal {
-        Refusal {
-            code: error.code(),
-            message: None,
-        }
-    }
-}
-
-impl From<TopicError> for Refusal {
-    fn from(error: TopicError) -> Refusal {
-        Refusal::new(error.error_code(), error)
-    }
-}
-
-/// Waits for the controller. The command goes ahead after a timeout all the same. Clients that
-/// send no timeout mean "do not fail for lack of time", so they wait too.
-pub(super) async fn await_decision(
-    io: &Io,
+/// The command may go ahead after a timeout all the same.
+pub(super) async fn ask_controller(
+    node: &Node,
     timeout_ms: i32,
-    decision: impl Future<Output = Result<Vec<TopicResult>, ClusterError>>,
-) -> Result<Vec<TopicResult>, Refusal> {
-    let decided = match u64::try_from(timeout_ms) {
-        Ok(ms @ 1..) => {
-            io.within(io.now() + Duration::from_millis(ms), decision)
-                .await
-        }
-        _ => Some(decision.await),
-    };
-    decided
+    command: Command,
+) -> Result<Reply, Refusal> {
+    let reply = node.cluster.submit(command);
+    let reply = node.shard.io.within(deadline(node, timeout_ms), reply);
+    reply
+        .await
         .ok_or(Refusal::bare(ResponseError::RequestTimedOut))?
         .map_err(|error| Refusal::new(error.error_code(), error))
+}
+
+/// Refuses a request that names too many partitions. `counts` has one number for each topic.
+pub(super) fn check_partition_count(counts: impl Iterator<Item = usize>) -> Result<(), Refusal> {
+    if counts.map(|count| count.max(1)).sum::<usize>() > PARTITIONS_PER_REQUEST_MAX {
+        let message =
+            format!("A request can name at most {PARTITIONS_PER_REQUEST_MAX} partitions.");
+        return Err(Refusal::new(ResponseError::PolicyViolation, message));
+    }
+    Ok(())
+}
+
+/// The error code and message that stand for `result` in a response.
+pub(super) fn wire_error<T>(result: Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    match result {
+        Ok(_) => (0, None),
+        Err(refusal) => (refusal.code, refusal.message.map(StrBytes::from)),
+    }
 }
 
 /// Splits `items` into those whose key occurs once, and the first of each key that occurs more often.
@@ -100,6 +79,14 @@ pub(super) fn split_repeated<T, K: Eq + Hash>(
     (single, repeated)
 }
 
-pub(super) fn wire_name(name: &TopicName) -> messages::TopicName {
-    messages::TopicName(name.as_str().to_owned().into())
+pub(super) fn wire_name(name: &str) -> messages::TopicName {
+    messages::TopicName(name.to_owned().into())
+}
+
+pub(super) fn wire_brokers(ids: &[BrokerId]) -> Vec<messages::BrokerId> {
+    ids.iter().map(|id| id.0.into()).collect()
+}
+
+pub(super) fn read_brokers(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
+    ids.iter().map(|id| BrokerId(id.0)).collect()
 }

@@ -1,5 +1,7 @@
 //! Why a command is refused. Where Kafka has the error, the words are Kafka's.
 
+use std::fmt;
+
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +43,16 @@ impl Refusal {
 
     pub fn is(&self, error: ResponseError) -> bool {
         self.code == error.code()
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.message, ResponseError::try_from_code(self.code)) {
+            (Some(message), _) => f.write_str(message),
+            (None, Some(error)) => write!(f, "{error}"),
+            (None, None) => Ok(()),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::fmt::Debug;
 pub type Fields = BTreeMap<String, String>;
 
 /// The fields that tell the items of a list apart, the most telling first.
-const IDENTITIES: [&str; 11] = [
+const IDENTITIES: [&str; 12] = [
     "name",
     "topic",
     "topic_id",
@@ -17,6 +17,7 @@ const IDENTITIES: [&str; 11] = [
     "api_key",
     "member_id",
     "partition_index",
+    "partition_id",
     "index",
     "batch_index",
     "node_id",

@@ -3,6 +3,7 @@
 
 mod answer;
 mod groups;
+mod partitions;
 mod probe;
 mod produce;
 mod reads;
@@ -25,12 +26,22 @@ use tolerated::TOLERATED;
 
 type Script = (VersionRange, fn(&mut Probe));
 
-/// Metadata is first, while the list of all topics is short.
-const SCRIPTS: [Script; 14] = [
+/// Metadata and ElectLeaders are first, while the list of all topics is short.
+const SCRIPTS: [Script; 18] = [
     (MetadataRequest::VERSIONS, topics::metadata),
+    (ElectLeadersRequest::VERSIONS, partitions::elect),
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
     (CreateTopicsRequest::VERSIONS, topics::create),
     (DeleteTopicsRequest::VERSIONS, topics::delete),
+    (CreatePartitionsRequest::VERSIONS, partitions::create),
+    (
+        AlterPartitionReassignmentsRequest::VERSIONS,
+        partitions::reassign,
+    ),
+    (
+        DescribeClusterRequest::VERSIONS,
+        partitions::describe_cluster,
+    ),
     (VersionRange { min: 0, max: 2 }, produce::retired_version),
     (ProduceRequest::VERSIONS, produce::produce),
     (InitProducerIdRequest::VERSIONS, produce::init_producer_id),

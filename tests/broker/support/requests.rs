@@ -82,7 +82,7 @@ pub fn creatable(name: &str, partitions: i32, settings: &[&str]) -> CreatableTop
         .with_configs(settings.iter().map(config).collect())
 }
 
-fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {
+pub fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {
     ids.iter().copied().map(BrokerId).collect()
 }
 
