@@ -1,31 +1,33 @@
-use std::collections::BTreeMap;
-
-use kafka_protocol::ResponseError as Code;
-use uuid::Uuid;
+//! Topics are created, placed, grown and deleted.
 
 use super::*;
-use crate::metadata::LeaderEpoch;
-
-fn controller(brokers: i32) -> Controller {
-    Controller::new(
-        Config::with(&["num.partitions=3"]),
-        (1..=brokers).map(BrokerId).collect(),
-    )
-}
+use crate::metadata::OFFSETS_TOPIC;
 
 impl Controller {
-    fn take<T>(&mut self, decide: impl FnOnce(&Self) -> Decision<T>) -> T {
-        let decision = decide(self);
-        decision
-            .records
-            .iter()
-            .for_each(|record| self.image.apply(record));
-        decision.reply
+    fn delete_one(&mut self, topic: TopicRef) -> Result<TopicId, Code> {
+        let mut results = self
+            .ask(Command::DeleteTopics(vec![topic]))
+            .into_topics()
+            .unwrap();
+        results.remove(0).map(|topic| topic.id).map_err(code)
     }
 
-    fn create(&mut self, topic: NewTopic) -> TopicResult {
-        self.take(|this| this.create_topics(&[topic], TopicId::random))
+    fn grow(&mut self, name: &str, count: i32, replicas: Option<&[i32]>) -> Result<usize, Code> {
+        let new = NewPartitions {
+            topic: name.into(),
+            count,
+            assignments: replicas.map(|replicas| vec![ids(replicas)]),
+        };
+        let reply = self.ask(Command::CreatePartitions {
+            topics: vec![new],
+            validate_only: false,
+        });
+        reply
+            .into_topics()
+            .unwrap()
             .remove(0)
+            .map(|topic| topic.partitions)
+            .map_err(code)
     }
 }
 
@@ -34,18 +36,6 @@ fn counted(name: &str, partitions: i32, replicas: i16) -> NewTopic {
         partitions: Some(partitions),
         replication_factor: Some(replicas),
         ..NewTopic::named(name)
-    }
-}
-
-fn assigned(assignments: &[(i32, &[i32])]) -> NewTopic {
-    let brokers = |ids: &[i32]| ids.iter().copied().map(BrokerId).collect();
-    let assignments = assignments
-        .iter()
-        .map(|&(index, ids)| (index, brokers(ids)))
-        .collect();
-    NewTopic {
-        assignments,
-        ..NewTopic::named("t")
     }
 }
 
@@ -118,7 +108,7 @@ fn each_fault_gets_kafkas_code_and_changes_nothing() {
         ),
     ] {
         let error = controller.create(topic.clone()).unwrap_err();
-        assert_eq!(error.error_code(), code, "{topic:?}");
+        assert_eq!(error.code, code.code(), "{topic:?}");
         assert_eq!(controller.image, before);
     }
 }
@@ -141,7 +131,7 @@ fn replicas_are_dealt_round_the_brokers_unless_assigned() {
 }
 
 #[test]
-fn the_offsets_topic_never_expires_and_cannot_be_deleted() {
+fn the_offsets_topic_never_expires_and_cannot_be_deleted_or_grown() {
     let mut controller = controller(1);
     let topic = controller
         .create(with_setting(OFFSETS_TOPIC, "retention.ms", Some("5")))
@@ -155,11 +145,13 @@ fn the_offsets_topic_never_expires_and_cannot_be_deleted() {
         ),
         (50, None, None)
     );
-    let deleted = controller.take(|this| this.delete_topics(&[TopicRef::Id(topic.id)]));
-    assert_eq!(deleted, [Err(TopicError::Protected(topic.name.clone()))]);
     assert_eq!(
-        controller.take(|this| this.create_offsets_topic(TopicId::random())),
-        Ok(topic)
+        controller.delete_one(TopicRef::Id(topic.id)),
+        Err(Code::InvalidRequest)
+    );
+    assert_eq!(
+        controller.grow(OFFSETS_TOPIC, 51, None),
+        Err(Code::InvalidRequest)
     );
 }
 
@@ -177,28 +169,127 @@ fn a_full_cluster_takes_only_the_offsets_topic_until_a_deletion() {
     }
     assert_eq!(
         controller.create(counted("t", 1, 1)),
-        Err(TopicError::ClusterFull)
+        Err(TopicError::ClusterFull.into())
     );
-    controller
-        .take(|this| this.create_offsets_topic(TopicId::random()))
-        .unwrap();
-    controller.take(|this| this.delete_topics(&[TopicRef::Name("0".into())]));
+    controller.create(NewTopic::named(OFFSETS_TOPIC)).unwrap();
+    assert_eq!(
+        controller.grow("0", 10_001, None),
+        Err(Code::PolicyViolation)
+    );
+    controller.delete_one(TopicRef::Name("0".into())).unwrap();
     controller.create(counted("t", 1, 1)).unwrap();
 }
 
 #[test]
-fn a_restart_raises_the_epochs_of_that_brokers_partitions_alone() {
-    let mut controller = controller(2);
-    controller.create(counted("t", 2, 1)).unwrap();
-    let [Record::Topic(topic)] = &controller.on_broker_restart(BrokerId(2))[..] else {
-        panic!("one topic changes");
-    };
-    let epochs: Vec<_> = topic
-        .partitions
-        .iter()
-        .map(|partition| partition.leader_epoch)
-        .collect();
-    assert_eq!(epochs, [LeaderEpoch(0), LeaderEpoch(1)]);
+fn replicas_span_the_racks_and_load_the_brokers_evenly() {
+    let mut controller = controller(0);
+    let rack_of = |broker: i32| (broker - 1) / 2;
+    for id in 1..=6 {
+        let rack = Some(rack_of(id).to_string());
+        controller.register(&Registration {
+            rack,
+            ..registration(id)
+        });
+    }
+    let placed = replicas(&controller.create(counted("t", 30, 3)).unwrap());
+    for replicas in &placed {
+        let racks: BTreeSet<i32> = replicas.iter().copied().map(rack_of).collect();
+        assert_eq!(racks.len(), 3, "{replicas:?}");
+    }
+    for id in 1..=6 {
+        let led: Vec<_> = placed.iter().filter(|replicas| replicas[0] == id).collect();
+        let held = placed.iter().filter(|replicas| replicas.contains(&id));
+        let heirs: BTreeSet<i32> = led.iter().map(|replicas| replicas[1]).collect();
+        assert_eq!((led.len(), held.count(), heirs.len()), (5, 15, 4));
+    }
+}
+
+#[test]
+fn a_broker_that_is_down_gets_replicas_only_when_needed_and_never_leads() {
+    let mut controller = controller(3);
+    controller.fence(BrokerId(2));
+    let spared = controller.create(counted("a", 2, 2)).unwrap();
+    assert_eq!(replicas(&spared), [[1, 3], [3, 1]]);
+    controller.create(counted("t", 1, 3)).unwrap();
+    assert_eq!(controller.state().replicas, ids(&[1, 3, 2]));
+    assert_eq!(controller.roles(), "1 isr 13");
+    assert_eq!(controller.grow("a", 3, Some(&[2, 3])), Ok(3));
+    let added = &controller.image.topic(spared.id).unwrap().partitions[2];
+    assert_eq!(added.leader, Some(BrokerId(3)));
+    controller.fence_all(&[1, 3]);
+    assert_eq!(
+        controller.grow("a", 4, None),
+        Err(Code::InvalidReplicationFactor)
+    );
+    assert_eq!(
+        controller.grow("a", 4, Some(&[1, 2])),
+        Err(Code::InvalidReplicaAssignment)
+    );
+}
+
+#[test]
+fn a_topic_grows_with_the_replication_factor_that_it_is_moving_to() {
+    let mut controller = with_partition(&[1, 2], &[]);
+    controller.move_to(Some(&[3, 4])).unwrap();
+    let moving = controller.state();
+    assert_eq!(controller.grow("t", 1, None), Err(Code::InvalidPartitions));
+    assert_eq!(
+        controller.grow("t", 2, Some(&[1])),
+        Err(Code::InvalidReplicaAssignment)
+    );
+    assert_eq!(controller.grow("t", 3, None), Ok(3));
+    assert_eq!(controller.state(), moving);
+    assert_eq!(
+        replicas(controller.image.topic_named("t").unwrap())[1..],
+        [[2, 3], [3, 4]]
+    );
+    assert_eq!(controller.image.partition_count(), 3);
+}
+
+#[test]
+fn a_mark_stays_until_every_holder_has_applied_it() {
+    let mut controller = with_partition(&[1, 2], &[]);
+    let id = controller.delete_one(TopicRef::Name("t".into())).unwrap();
+    let mut controller = Controller::new(controller.config, controller.image);
+    for broker in [1, 1, 3, 2] {
+        assert!(controller.image.deleted().eq([id]));
+        controller.deletions_applied(BrokerId(broker), &[id]);
+    }
+    assert_eq!(controller.take_records(), [Record::TopicForgotten(id)]);
+}
+
+#[test]
+fn past_the_limit_the_oldest_mark_goes() {
+    let mut image = with_partition(&[1], &[]).image;
+    let id_of = |sequence: u64| TopicId(Uuid::from_u128((u64::MAX - sequence).into()));
+    for sequence in 0..DELETION_MARKS_MAX as u64 {
+        let holders = [BrokerId(2)].into();
+        image.apply(&Record::TopicDeleted(
+            id_of(sequence),
+            Deletion { sequence, holders },
+        ));
+    }
+    let mut controller = Controller::new(Config::with(&[]), image);
+    controller.delete_one(TopicRef::Name("t".into())).unwrap();
+    assert_eq!(
+        controller.take_records()[1..],
+        [Record::TopicForgotten(id_of(0))]
+    );
+}
+
+#[test]
+fn an_image_is_rebuilt_from_its_records() {
+    let mut controller = with_partition(&[1, 2], &[]);
+    let gone = controller.create(NewTopic::named("gone")).unwrap();
+    controller.delete_one(TopicRef::Id(gone.id)).unwrap();
+    controller.fence(BrokerId(1));
+    let blocks = [(); 2].map(|()| controller.ask(Command::AllocateProducerIds));
+    assert_eq!(blocks, [0..1000, 1000..2000].map(Reply::ProducerIds));
+    for records in [controller.take_records(), controller.image.records()] {
+        let mut image = Image::default();
+        apply_all(&mut image, &through_json(&records));
+        assert_eq!(image, controller.image);
+    }
 }
 
 #[test]
@@ -214,10 +305,10 @@ fn random_commands_agree_with_a_map_of_names() {
                 .collect();
             if rng.bool() {
                 let topics: Vec<_> = names.iter().map(|name| NewTopic::named(name)).collect();
-                let new_id = || TopicId(Uuid::from_u128(rng.u128(1..)));
+                let new_id = || rng.u128(..);
                 for (name, result) in names
                     .iter()
-                    .zip(controller.take(|this| this.create_topics(&topics, new_id)))
+                    .zip(controller.create_topics(&topics, false, new_id).unwrap())
                 {
                     let is_taken = model
                         .keys()
@@ -231,10 +322,7 @@ fn random_commands_agree_with_a_map_of_names() {
                     _ => TopicRef::Name(name.to_string()),
                 };
                 let topics: Vec<_> = names.iter().map(refer).collect();
-                for (name, result) in names
-                    .iter()
-                    .zip(controller.take(|this| this.delete_topics(&topics)))
-                {
+                for (name, result) in names.iter().zip(controller.delete_topics(&topics)) {
                     assert_eq!(
                         result.ok().map(|topic| topic.id),
                         model.remove(name),
