@@ -1,172 +1,225 @@
 //! Carries out the controller's decisions on the shards.
 
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::Context;
+use futures::channel::oneshot;
+use futures::future::join_all;
+use futures::lock::Mutex;
 
-use super::Shards;
-use super::placement::{Place, Placement};
-use super::trash::Trash;
-use crate::cluster::Host;
+use super::Dirs;
+use super::placement::Placement;
+use super::replicas::{DirName, Plan, Replicas};
+use super::shards::Shards;
+use super::trash;
+use crate::cluster::{Host, Update};
 use crate::config::Config;
 use crate::coordinator::Coordinator;
-use crate::datadir::DataDirs;
-use crate::log::{Log, LogSpec, partition_dir};
-use crate::metadata::{LeaderEpoch, PartitionId, Topic, TopicChange, TopicId};
-use crate::shard::Route;
+use crate::io::{Handle, Io, ShardId, Signal};
+use crate::log::Log;
+use crate::metadata::{BrokerEpoch, BrokerId, LogEnd, Members, PartitionId, Topic, TopicId};
+use crate::replication;
+use crate::shard::{Route, Shard};
 
-pub struct ShardHost {
-    pub(super) config: Arc<Config>,
-    pub(super) shards: Shards,
-    pub(super) dirs: Vec<PathBuf>,
-    pub(super) placement: Placement,
-    pub(super) trash: Trash,
-    places: HashMap<TopicId, Vec<Place>>,
+#[derive(Clone)]
+pub struct ShardHost(Rc<Shared>);
+
+pub struct Shared {
+    pub io: Io,
+    pub config: Arc<Config>,
+    pub shards: Shards,
+    pub dirs: Vec<PathBuf>,
+    pub replicas: RefCell<Replicas>,
+    /// Held from the making of a plan until the shards have it.
+    membership: Mutex<Membership>,
+    deletions: Cell<usize>,
+    deletion_done: Signal,
 }
 
-/// Topics that have been placed, and that the shards do not have yet.
-pub(super) struct Plan {
-    pub routes: Vec<Arc<Route>>,
-    /// By shard.
-    pub logs: Vec<Vec<(LogSpec, LeaderEpoch)>>,
+#[derive(Clone, Default)]
+struct Membership {
+    members: Arc<Members>,
+    own_epoch: Option<BrokerEpoch>,
+}
+
+/// Gives a shard's removed directories, once nothing more will be written to them.
+type Retired = oneshot::Receiver<Vec<PathBuf>>;
+
+impl Deref for ShardHost {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
 }
 
 impl ShardHost {
-    pub(super) fn new(
-        config: Arc<Config>,
-        shards: Shards,
-        dirs: &DataDirs,
-    ) -> anyhow::Result<ShardHost> {
-        let index_of = |path: &PathBuf| {
-            dirs.index_of(path)
-                .with_context(|| format!("{path:?} has moved"))
-        };
-        let own_dirs = config
-            .shards
-            .iter()
-            .map(|shard| shard.log_dir.as_ref().map(index_of).transpose());
-        let shared_dirs = config.log_dirs.iter().map(index_of);
-        Ok(ShardHost {
-            placement: Placement::new(
-                own_dirs.collect::<Result<_, _>>()?,
-                shared_dirs.collect::<Result<_, _>>()?,
-                dirs.paths().len(),
-            ),
-            trash: Trash::open(dirs.paths()).context("cannot list the deleted partitions")?,
-            dirs: dirs.paths().to_vec(),
-            places: HashMap::new(),
+    pub fn new(io: Io, config: Arc<Config>, shards: Shards, dirs: Dirs) -> ShardHost {
+        let placement = Placement::new(dirs.of_shards, dirs.shared, dirs.paths.len());
+        ShardHost(Rc::new(Shared {
+            replicas: RefCell::new(Replicas::new(config.clone(), dirs.paths.clone(), placement)),
+            io,
             config,
             shards,
-        })
+            dirs: dirs.paths,
+            membership: Mutex::default(),
+            deletions: Cell::new(0),
+            deletion_done: Signal::default(),
+        }))
     }
 
-    /// `found_in` gives the data directory that a partition is already in.
-    pub(super) fn plan(
-        &mut self,
-        topics: Vec<Arc<Topic>>,
-        found_in: impl Fn(PartitionId) -> Option<usize>,
-    ) -> anyhow::Result<Plan> {
-        let mut plan = Plan {
-            routes: Vec::new(),
-            logs: (0..self.shards.count()).map(|_| Vec::new()).collect(),
+    pub fn holds(&self, id: PartitionId) -> bool {
+        self.replicas.borrow().owner(id).is_some()
+    }
+
+    /// Shows the recovered topics, with no role in any yet.
+    pub async fn open(&self, members: Arc<Members>, routes: Vec<Arc<Route>>) {
+        let mut membership = self.membership.lock().await;
+        membership.members = members;
+        let plan = Plan {
+            routes,
+            ..Plan::default()
         };
+        self.carry_out(plan, &membership).await;
+    }
+
+    /// Resolves once every removed replica's directory is out of the way.
+    pub async fn deletions_done(&self) {
+        let is_done = || (self.deletions.get() == 0).then_some(());
+        self.deletion_done.until(is_done).await;
+    }
+
+    fn plan(&self, deleted: Vec<TopicId>, topics: Vec<Arc<Topic>>) -> Plan {
+        let (mut replicas, mut plan) = (self.replicas.borrow_mut(), Plan::default());
+        for id in deleted {
+            replicas.delete(id, &mut plan);
+        }
         for topic in topics {
-            let config = self.config.log_config(&topic.overrides);
-            let config = Arc::new(
-                config.with_context(|| format!("topic {} has a bad setting", topic.name))?,
-            );
-            let places = self
-                .placement
-                .place_topic(topic.partition_ids().map(&found_in));
-            for ((id, state), place) in topic.partition_ids().zip(&topic.partitions).zip(&places) {
-                let dir = partition_dir(&self.dirs[place.dir], &topic.name, id.index);
-                let spec = LogSpec {
-                    id,
-                    dir,
-                    config: config.clone(),
-                    is_internal: topic.is_internal(),
-                };
-                plan.logs[place.shard.index()].push((spec, state.leader_epoch));
-            }
-            let owners = places.iter().map(|place| place.shard).collect();
-            self.places.insert(topic.id, places);
-            plan.routes.push(Arc::new(Route {
-                topic,
-                config,
-                owners,
-            }));
+            let updated = replicas.update(topic, |_| None, &mut plan);
+            updated.expect("the controller checks a topic's settings");
         }
-        Ok(plan)
+        plan
     }
 
-    /// Lets clients see topics whose partitions are in place.
-    pub(super) fn publish(&self, routes: &[Arc<Route>]) {
-        self.shards.each(|_| {
-            let routes = routes.to_vec();
-            |shard| async move { routes.into_iter().for_each(|route| shard.add_route(route)) }
-        });
-    }
-
-    fn create(&mut self, topics: Vec<Arc<Topic>>) {
-        let mut plan = self
-            .plan(topics, |_| None)
-            .expect("the controller checks a topic's settings");
-        self.shards.each(|id| {
-            let logs = std::mem::take(&mut plan.logs[id.index()]);
-            |shard| async move {
-                for (spec, leader_epoch) in logs {
-                    shard.add_partition(spec.id, Log::empty(&shard.storage, spec), leader_epoch);
+    /// Waits for no disk. The removed replicas' directories go in the background.
+    async fn carry_out(&self, mut plan: Plan, membership: &Membership) {
+        // No shard may send a client to a log that its owner does not have yet.
+        if !plan.added.is_empty() {
+            let added = self.shards.each(|id| {
+                let specs = plan.added.remove(&id).unwrap_or_default();
+                |shard| async move {
+                    for spec in specs {
+                        shard.add_partition(spec.id, Log::empty(&shard.storage, spec));
+                    }
                 }
-            }
-        });
-        self.publish(&plan.routes);
-    }
-
-    fn delete(&mut self, topics: &[Arc<Topic>]) {
-        let dirs = self.shards.each(|_| {
-            let topics = topics.to_vec();
-            |shard| async move {
-                for topic in &topics {
-                    shard.remove_route(topic.id);
-                    shard
-                        .mesh
-                        .service::<Coordinator>()
-                        .on_topic_deleted(topic.id);
-                }
-                let mut dirs = Vec::new();
-                for partition in topics
-                    .iter()
-                    .flat_map(|topic| topic.partition_ids())
-                    .filter_map(|id| shard.remove_partition(id))
-                {
-                    dirs.push(partition.log.retire().await.to_owned());
-                }
-                dirs
-            }
-        });
-        self.trash.delete(&dirs.concat());
-        for place in topics
-            .iter()
-            .filter_map(|topic| self.places.remove(&topic.id))
-            .flatten()
-        {
-            self.placement.release(place);
+            });
+            added.await;
         }
+        let retired = self.shards.each(|id| {
+            let (deleted, routes) = (plan.deleted.clone(), plan.routes.clone());
+            let removed = plan.removed.remove(&id).unwrap_or_default();
+            let Membership { members, own_epoch } = membership.clone();
+            move |shard| async move {
+                let retired = retire(&shard, removed);
+                for id in deleted {
+                    shard.remove_route(id);
+                    shard.mesh.service::<Coordinator>().on_topic_deleted(id);
+                }
+                shard.set_members(members, own_epoch);
+                routes.into_iter().for_each(|route| shard.add_route(route));
+                retired
+            }
+        });
+        let retired = retired.await.into_iter().flatten().collect();
+        if !plan.leaving.is_empty() {
+            self.delete_later(retired, plan.leaving);
+        }
+    }
+
+    fn delete_later(&self, retired: Vec<Retired>, names: Vec<DirName>) {
+        self.deletions.update(|count| count + 1);
+        let host = self.clone();
+        self.io.spawn(async move {
+            let dirs = join_all(retired).await.into_iter().flatten().flatten();
+            trash::delete(&host.io, dirs.collect()).await;
+            let membership = host.membership.lock().await;
+            let waiting = host.replicas.borrow_mut().free(&names);
+            if !waiting.is_empty() {
+                let plan = host.plan(Vec::new(), waiting);
+                host.carry_out(plan, &membership).await;
+            }
+            host.deletions.update(|count| count - 1);
+            host.deletion_done.notify();
+        });
     }
 }
 
+fn retire(shard: &Rc<Shard>, ids: Vec<PartitionId>) -> Option<Retired> {
+    if ids.is_empty() {
+        return None;
+    }
+    let removed = ids.into_iter().filter_map(|id| shard.remove_partition(id));
+    let logs: Vec<_> = removed.map(|partition| partition.log.clone()).collect();
+    let (done, retired) = oneshot::channel();
+    shard.io.spawn(async move {
+        let dirs = join_all(logs.iter().map(|log| log.retire())).await;
+        drop(done.send(dirs.into_iter().map(PathBuf::from).collect()));
+    });
+    Some(retired)
+}
+
 impl Host for ShardHost {
-    fn apply(&mut self, changes: Vec<TopicChange>) {
-        let (mut created, mut deleted) = (Vec::new(), Vec::new());
-        for change in changes {
-            match change {
-                TopicChange::Created(topic) => created.push(topic),
-                TopicChange::Deleted(topic) => deleted.push(topic),
-            }
+    async fn apply(&self, update: Update) {
+        let mut membership = self.membership.lock().await;
+        let mut plan = self.plan(update.deleted, update.topics);
+        if update.own_epoch != membership.own_epoch {
+            // Every replica's role depends on it.
+            plan.routes = self.replicas.borrow().routes();
         }
-        self.delete(&deleted);
-        self.create(created);
+        *membership = Membership {
+            members: update.members,
+            own_epoch: update.own_epoch,
+        };
+        self.carry_out(plan, &membership).await;
+        drop(membership);
+        // In a cluster the next update may be a failover, which must not wait for a disk.
+        if self.config.cluster.is_none() {
+            self.deletions_done().await;
+        }
+    }
+
+    async fn log_ends(&self, partitions: Vec<PartitionId>) -> Vec<Option<LogEnd>> {
+        let asked: Arc<[PartitionId]> = partitions.into();
+        let by_shard = self.shards.each(|_| {
+            let asked = asked.clone();
+            |shard| async move {
+                let end_of = |(place, &id): (usize, &PartitionId)| {
+                    let log = shard.partition(id)?.log.clone();
+                    log.check_readable().ok()?;
+                    Some((place, log.log_end()))
+                };
+                let held = asked.iter().enumerate().filter_map(end_of);
+                held.collect::<Vec<_>>()
+            }
+        });
+        let mut ends = vec![None; asked.len()];
+        for (place, end) in by_shard.await.into_iter().flatten() {
+            ends[place] = Some(end);
+        }
+        ends
+    }
+
+    async fn ping(&self) {
+        self.shards.each(|_| |_| async {}).await;
+    }
+
+    fn serve_follower(&self, socket: Handle, follower: BrokerId, epoch: BrokerEpoch, shard: u16) {
+        let shard = ShardId(shard % self.shards.count() as u16);
+        drop(self.shards.mailboxes().run(shard, move |mesh| async move {
+            replication::serve_follower(mesh.service(), socket, follower, epoch).await;
+        }));
     }
 }

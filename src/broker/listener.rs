@@ -1,69 +1,28 @@
 //! Accepts connections, and gives each to the shard that has the fewest.
 
-use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Context;
-use socket2::{Domain, Socket, Type};
-
 use crate::api::{self, Node};
-use crate::config::Config;
 use crate::io::{Handle, Mailboxes, Mesh, Op, ShardId};
 use crate::net::log_refusal;
-use crate::runtime;
 
-/// The kernel lowers this to `net.core.somaxconn`.
-const BACKLOG: i32 = 65_535;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// A socket that is bound and listens.
 pub struct Listener {
-    socket: Socket,
-    address: SocketAddr,
+    pub socket: Handle,
+    pub address: SocketAddr,
 }
 
 impl Listener {
-    /// Claims the port. Clients that connect now wait until [`Listener::start`].
-    pub fn bind(config: &Config) -> anyhow::Result<Listener> {
-        Listener::try_bind(config).with_context(|| format!("cannot listen on {}", config.listener))
-    }
-
-    fn try_bind(config: &Config) -> io::Result<Listener> {
-        let address = (config.listener.host.as_str(), config.listener.port)
-            .to_socket_addrs()?
-            .next()
-            .ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        // Accepted sockets inherit these.
-        socket.set_tcp_nodelay(true)?;
-        socket.set_keepalive(true)?;
-        if let Some(bytes) = config.socket_send_buffer_bytes {
-            socket.set_send_buffer_size(bytes)?;
-        }
-        if let Some(bytes) = config.socket_receive_buffer_bytes {
-            socket.set_recv_buffer_size(bytes)?;
-        }
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        let address = socket
-            .local_addr()?
-            .as_socket()
-            .expect("it is an IP socket");
-        Ok(Listener { socket, address })
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    pub fn start(self, mailboxes: &Mailboxes, connections_max: usize) {
-        let listener = runtime::adopt(self.socket.into());
+    /// Serves clients on it.
+    pub(super) fn start(self, mailboxes: &Mailboxes, connections_max: usize) {
         drop(mailboxes.run(ShardId(0), move |mesh| {
-            accept(mesh, listener, connections_max)
+            accept(mesh, self.socket, connections_max)
         }));
     }
 }

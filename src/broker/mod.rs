@@ -1,67 +1,125 @@
-//! Puts the broker together, starts it and stops it. This runs on the main thread and the control
-//! thread, which may block.
+//! Puts the broker together, starts it and stops it, on the control thread. Only `process` calls
+//! the operating system itself; the rest goes through `Io`.
 
 mod host;
 mod listener;
+mod marker;
 mod placement;
+mod process;
 mod recover;
+mod replicas;
+mod shards;
 mod trash;
 
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use futures::executor::block_on;
-use futures::future::join_all;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::api::Node;
-use crate::cluster::{Cluster, ClusterHandle};
+use crate::cluster::{Cluster, ClusterHandle, Identity, Running};
 use crate::config::Config;
-use crate::datadir::DataDirs;
-use crate::io::{Mailboxes, ShardId};
-use crate::log::{Storage, StorageConfig};
-use crate::runtime;
+use crate::io::{Io, Mailboxes};
+use crate::metadata::{BrokerEpoch, ClusterId, DirectoryId};
+use crate::replication;
 use crate::shard::Shard;
+use crate::store::Store;
 use host::ShardHost;
-use listener::Listener;
+pub use listener::Listener;
+use marker::Marker;
+pub use process::serve;
+use shards::Shards;
 
-/// Shares of the process's file descriptors. The rest is for files that are open briefly.
-const FILES_PERCENT: usize = 58;
-const CONNECTIONS_PERCENT: usize = 35;
+/// What a broker is made from.
+pub struct Parts {
+    /// Of the control thread.
+    pub io: Io,
+    /// Of shards that have joined the mesh, and have nothing else yet.
+    pub mailboxes: Mailboxes,
+    pub config: Arc<Config>,
+    pub store: Rc<dyn Store>,
+    pub dirs: Dirs,
+    /// The cluster that the directories belong to, unless they are all blank.
+    pub stamped: Option<ClusterId>,
+    /// Binds them to the cluster. Called once it has accepted them, before any data is touched.
+    pub stamp: Box<dyn FnOnce(ClusterId) -> anyhow::Result<()>>,
+    pub client: Listener,
+    /// `None` on a single node.
+    pub replication: Option<Listener>,
+    /// Over all shards.
+    pub open_files_max: usize,
+    pub connections_max: usize,
+}
+
+/// The data directories. They exist, and are named by their place in `paths`.
+pub struct Dirs {
+    pub paths: Vec<PathBuf>,
+    pub ids: Vec<DirectoryId>,
+    /// Those of `log.dirs`.
+    pub shared: Vec<usize>,
+    /// For each shard, the one that is its own.
+    pub of_shards: Vec<Option<usize>>,
+}
 
 pub struct Broker {
-    shards: Shards,
+    host: ShardHost,
     cluster: ClusterHandle,
-    _locks: DataDirs,
+    running: Running,
+    /// Of the stop before this start.
+    clean_epoch: Option<BrokerEpoch>,
 }
 
 impl Broker {
-    pub fn start(config: Config) -> anyhow::Result<Broker> {
-        let config = Arc::new(config);
-        let descriptors =
-            raise_descriptor_limit().context("cannot raise the limit on open files")?;
-        // Whatever else can refuse the start comes before the data is touched.
-        let listener = Listener::bind(&config)?;
-        let shards = Shards::start(&config, descriptors * FILES_PERCENT / 100)?;
-        let dirs = DataDirs::open(&config.data_dirs(), config.node_id)?;
-        let cluster = Cluster::open(config.clone(), &dirs)?;
+    /// A member of a cluster serves from here on, but leads nothing until the controller has
+    /// registered it.
+    pub async fn start(parts: Parts) -> anyhow::Result<Broker> {
+        let (io, config) = (parts.io, parts.config);
+        let cluster = Cluster::open(io.clone(), config.clone(), parts.store, parts.stamped).await?;
+        let (cluster_id, handle) = (cluster.cluster_id(), cluster.handle());
+        let replication = config.cluster.as_ref().zip(parts.replication.as_ref());
+        let mut identity = Identity {
+            client: config.advertised_endpoint(parts.client.address.port()),
+            replication: replication
+                .map(|(settings, bound)| settings.advertised_endpoint(bound.address.port())),
+            directories: parts.dirs.ids.clone(),
+            clean_epoch: None,
+        };
+        cluster.check_id_is_free(&identity).await?;
+        (parts.stamp)(cluster_id)?;
 
-        let mut host = ShardHost::new(config.clone(), shards.clone(), &dirs)?;
-        host.recover(cluster.topics(), &cluster.deleted_topics())?;
-        let cluster = cluster.start(host);
+        let shards = Shards::install(parts.mailboxes, &config, parts.open_files_max).await;
+        let marker = Marker::take(&io, &parts.dirs.paths).await?;
+        let host = ShardHost::new(io, config.clone(), shards.clone(), parts.dirs);
+        let routes = (host.recover(cluster.topics(), cluster.deleted_topics())).await?;
+        if let Some(marker) = marker {
+            let is_held = |id| host.holds(id);
+            identity.clean_epoch = marker.check(shards.log_ends().await, is_held);
+        }
 
-        let (address, cluster_id) = (listener.address(), dirs.cluster_id());
-        shards.each(|_| {
-            let (cluster, endpoint) = (cluster.clone(), config.advertised_endpoint(address.port()));
+        let installed = shards.each(|_| {
+            let (handle, credentials) = (handle.clone(), cluster.credentials());
+            let endpoint = identity.client.clone();
             move |shard| async move {
                 Shard::start_timers(&shard);
-                Node::install(shard, cluster, cluster_id, endpoint);
+                if let Some(credentials) = credentials {
+                    replication::install(&shard, credentials);
+                }
+                (shard.io).spawn(pass_on_proposals(shard.clone(), handle.clone()));
+                Node::install(shard, handle, cluster_id, endpoint);
             }
         });
-        let connections_max = config
-            .max_connections
-            .min(descriptors * CONNECTIONS_PERCENT / 100);
-        listener.start(&shards.0, connections_max);
+        installed.await;
+        host.open(cluster.members(), routes).await;
+
+        let clean_epoch = identity.clean_epoch;
+        if let Some(endpoint) = &identity.replication {
+            tracing::info!("other brokers reach this one at {endpoint}");
+        }
+        let peers = parts.replication.map(|listener| listener.socket);
+        let running = cluster.start(host.clone(), identity, peers).await?;
+        let (address, connections_max) = (parts.client.address, parts.connections_max);
+        parts.client.start(shards.mailboxes(), connections_max);
         tracing::info!(
             "node {} of cluster {cluster_id} has {} shards, and room for {connections_max} connections",
             config.node_id,
@@ -69,77 +127,46 @@ impl Broker {
         );
         tracing::info!("listening on {address}");
         Ok(Broker {
-            shards,
-            cluster,
-            _locks: dirs,
+            host,
+            cluster: handle,
+            running,
+            clean_epoch,
         })
     }
 
-    /// Leaves the segments whole without the journals. The shards run on until the process ends.
-    pub fn stop(self) -> anyhow::Result<()> {
-        block_on(self.cluster.stop());
-        let unclosed: usize = self
-            .shards
-            .each(|_| |shard| async move { shard.close_logs().await })
-            .into_iter()
-            .sum();
+    pub fn cluster(&self) -> ClusterHandle {
+        self.cluster.clone()
+    }
+
+    /// Hands its partitions over, and leaves the segments whole without the journals. The shards
+    /// run on until the process ends.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        // A run that the controller never registered has changed no log.
+        let epoch = self.running.stop().await.or(self.clean_epoch);
+        self.host.deletions_done().await;
+        let shards = &self.host.shards;
+        let closing = shards.each(|_| |shard| async move { shard.close_logs().await });
+        let unclosed: usize = closing.await.into_iter().sum();
         ensure!(
             unclosed == 0,
             "{unclosed} partitions could not be closed; the next start recovers them from the journals"
         );
-        let stopped = self
-            .shards
-            .each(|_| |shard| async move { shard.storage.stop_journal().await });
-        stopped
-            .into_iter()
-            .collect::<Result<(), _>>()
-            .context("cannot empty a journal")?;
+        let stopping = shards.each(|_| |shard| async move { shard.storage.stop_journal().await });
+        let stopped: Result<(), _> = stopping.await.into_iter().collect();
+        stopped.context("cannot empty a journal")?;
+        if let Some(epoch) = epoch {
+            let marker = Marker::new(epoch, shards.log_ends().await);
+            if let Err(error) = marker.write(&self.host.io, &self.host.dirs[0]).await {
+                tracing::warn!("cannot record that this stop was clean: {error}");
+            }
+        }
         tracing::info!("stopped");
         Ok(())
     }
 }
 
-fn raise_descriptor_limit() -> nix::Result<usize> {
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-    Ok(hard.min(u32::MAX.into()) as usize)
-}
-
-/// The shards, as a thread that is not one of them reaches them.
-#[derive(Clone)]
-struct Shards(Mailboxes);
-
-impl Shards {
-    fn start(config: &Arc<Config>, open_files_max: usize) -> anyhow::Result<Shards> {
-        let mailboxes = runtime::start(&config.shards)?;
-        let shard_count = config.shards.len();
-        for id in mailboxes.shards() {
-            let config = config.clone();
-            block_on(mailboxes.run(id, move |mesh| async move {
-                let storage = StorageConfig {
-                    open_files_max: open_files_max / shard_count,
-                    disk_reserve_bytes: config.disk_reserve_bytes,
-                    shard_count,
-                };
-                Shard::install(&mesh, config, Storage::new(mesh.io().clone(), storage));
-            }));
-        }
-        Ok(Shards(mailboxes))
-    }
-
-    fn count(&self) -> usize {
-        self.0.shards().count()
-    }
-
-    /// Runs on every shard, all at once, the task that `make` gives for it. Waits for the results.
-    fn each<F, T>(&self, mut make: impl FnMut(ShardId) -> F) -> Vec<T::Output>
-    where
-        F: FnOnce(std::rc::Rc<Shard>) -> T + Send + 'static,
-        T: Future<Output: Send> + 'static,
-    {
-        block_on(join_all(self.0.shards().map(|id| {
-            let task = make(id);
-            self.0.run(id, move |mesh| task(mesh.service()))
-        })))
+async fn pass_on_proposals(shard: Rc<Shard>, cluster: ClusterHandle) {
+    loop {
+        cluster.propose_isr(shard.next_isr_proposals().await);
     }
 }

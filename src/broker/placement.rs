@@ -39,15 +39,24 @@ impl Placement {
             .unwrap_or(self.shared_dirs[shard.index() % self.shared_dirs.len()])
     }
 
-    /// Places one topic's partitions, given the directory that each is already in, if any.
+    /// Places more of one topic's partitions beside those that are `placed`, given the directory
+    /// that each is already in, if any.
     ///
     /// A topic's partitions tend to be busy together, so they are spread evenly among themselves,
     /// and the loads only decide who gets the odd ones.
-    pub fn place_topic(&mut self, found_in: impl Iterator<Item = Option<usize>>) -> Vec<Place> {
+    pub fn place_topic(
+        &mut self,
+        placed: &[Option<Place>],
+        found_in: impl Iterator<Item = Option<usize>>,
+    ) -> Vec<Place> {
         let (mut shard_shares, mut dir_shares) = (
             vec![0; self.shard_loads.len()],
             vec![0; self.dir_loads.len()],
         );
+        for place in placed.iter().flatten() {
+            shard_shares[place.shard.index()] += 1;
+            dir_shares[place.dir] += 1;
+        }
         let place = |found: Option<usize>| {
             // A directory stays with the shards whose own it is, or else with those that have none.
             let affinity = |shard: &ShardId| match (found, self.own_dirs[shard.index()]) {
@@ -93,7 +102,7 @@ mod tests {
     use super::*;
 
     fn place(placement: &mut Placement, found_in: &[Option<usize>]) -> Vec<(u16, usize)> {
-        let places = placement.place_topic(found_in.iter().copied());
+        let places = placement.place_topic(&[], found_in.iter().copied());
         places
             .iter()
             .map(|place| (place.shard.0, place.dir))

@@ -1,85 +1,114 @@
 //! Takes partition directories out of use.
 //!
-//! A deleted one is renamed at once, which frees its name, and removed by a thread of its own,
-//! since that can take minutes. One that belongs to no topic is set aside and never removed.
+//! A deleted one is renamed at once, which frees its name, and removed in the background, since
+//! that can take minutes. What the metadata does not account for is set aside and never removed.
 
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::{fs, io, thread};
 
-use uuid::Uuid;
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+
+use crate::io::{Io, OpenMode};
+use crate::log::JournalEntry;
+use crate::metadata::PartitionId;
 
 const DELETED_DIR: &str = "deleted";
 const STRAY_DIR: &str = "stray";
+const RENAMES_AT_ONCE: usize = 16;
 
-pub struct Trash {
-    doomed: mpsc::Sender<PathBuf>,
-}
-
-impl Trash {
-    /// Goes on with the removals that an earlier run left unfinished.
-    pub fn open(data_dirs: &[PathBuf]) -> io::Result<Trash> {
-        let (doomed, queue) = mpsc::channel::<PathBuf>();
-        let remove_all = move || queue.iter().for_each(|dir| remove(&dir));
-        thread::Builder::new()
-            .name("trash".into())
-            .spawn(remove_all)?;
-        let trash = Trash { doomed };
-        for dir in data_dirs
-            .iter()
-            .map(|dir| dir.join(DELETED_DIR))
-            .filter(|dir| dir.is_dir())
-        {
-            for entry in fs::read_dir(dir)? {
-                trash.remove_later(entry?.path());
-            }
-        }
-        Ok(trash)
+/// Goes on with the removals that an earlier run left unfinished.
+pub fn resume(io: &Io, data_dir: &Path) -> io::Result<()> {
+    let dir = data_dir.join(DELETED_DIR);
+    let entries = match io.driver().list_dir(&dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        other => other?,
+    };
+    for entry in entries {
+        io.driver().remove_tree(dir.join(entry.name));
     }
-
-    /// Frees the names of these directories for good. They need not exist.
-    pub fn delete(&self, dirs: &[PathBuf]) {
-        let mut parents = Vec::new();
-        for dir in dirs.iter().filter(|dir| dir.exists()) {
-            match move_into(dir, DELETED_DIR) {
-                Ok(moved) => self.remove_later(moved),
-                // A full disk has no room for the new name, and needs the removal most.
-                Err(_) => remove(dir),
-            }
-            parents.extend(dir.parent().filter(|parent| !parents.contains(parent)));
-        }
-        for parent in parents {
-            // If a power cut undoes the renames, the next start only sets the directories aside.
-            if let Err(error) = fs::File::open(parent).and_then(|parent| parent.sync_all()) {
-                tracing::warn!("cannot sync {parent:?}: {error}");
-            }
-        }
-    }
-
-    fn remove_later(&self, dir: PathBuf) {
-        self.doomed
-            .send(dir)
-            .expect("the thread outlives its senders");
-    }
-}
-
-pub fn set_aside(dir: &Path) -> io::Result<()> {
-    let moved = move_into(dir, STRAY_DIR)?;
-    tracing::warn!("{dir:?} belongs to no topic, and is now {moved:?}");
     Ok(())
 }
 
-fn move_into(dir: &Path, sibling: &str) -> io::Result<PathBuf> {
-    let target = dir.with_file_name(sibling);
-    fs::create_dir_all(&target)?;
-    // A topic's name may already be as long as a file's can be.
-    let target = target.join(Uuid::new_v4().to_string());
-    fs::rename(dir, &target)?;
-    Ok(target)
+/// Frees the names of these directories for good. They need not exist.
+pub async fn delete(io: &Io, dirs: Vec<PathBuf>) {
+    let deleting = stream::iter(&dirs).map(|dir| delete_one(io, dir));
+    let moved: Vec<_> = deleting.buffered(RENAMES_AT_ONCE).collect().await;
+    let gone = dirs.iter().zip(&moved).filter(|(_, moved)| moved.is_some());
+    let parents: BTreeSet<_> = gone.filter_map(|(dir, _)| dir.parent()).collect();
+    // A power cut must not bring back a directory that has lost some of its files.
+    for parent in parents {
+        if let Err(error) = io.sync_dir(parent).await {
+            tracing::warn!("cannot sync {parent:?}: {error}");
+        }
+    }
+    for dir in moved.into_iter().flatten() {
+        io.driver().remove_tree(dir);
+    }
 }
 
-fn remove(dir: &Path) {
-    if let Err(error) = fs::remove_dir_all(dir) {
-        tracing::error!("cannot remove {dir:?}: {error}");
+/// Where the directory now is.
+async fn delete_one(io: &Io, dir: &Path) -> Option<PathBuf> {
+    let moved = async {
+        io.open(dir, OpenMode::Directory).await?;
+        if let Ok(moved) = move_into(io, dir, DELETED_DIR).await {
+            return Ok(moved);
+        }
+        // A full disk has no room for the new name, and needs the removal most.
+        for entry in io.driver().list_dir(dir)? {
+            io.unlink(&dir.join(entry.name)).await?;
+        }
+        move_into(io, dir, DELETED_DIR).await
+    };
+    let moved: io::Result<PathBuf> = moved.await;
+    match &moved {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            tracing::error!("cannot remove {dir:?}: {error}");
+        }
+        _ => {}
     }
+    moved.ok()
+}
+
+pub async fn set_aside(io: &Io, dir: &Path) -> io::Result<()> {
+    let moved = move_into(io, dir, STRAY_DIR).await?;
+    tracing::warn!("{dir:?} belongs to no topic's replica here, and is now {moved:?}");
+    Ok(())
+}
+
+/// Keeps a journal's batches of one partition, in order of offset, as a segment would hold them.
+pub async fn keep_entries(
+    io: &Io,
+    data_dir: &Path,
+    id: PartitionId,
+    mut entries: Vec<JournalEntry>,
+) -> io::Result<()> {
+    entries.sort_by_key(|entry| entry.header.base_offset());
+    let dir = data_dir.join(STRAY_DIR);
+    let name = format!("{}-{}.{:032x}.log", id.topic, id.index, io.random());
+    let batches = entries
+        .into_iter()
+        .flat_map(|entry| [Bytes::copy_from_slice(entry.header.as_bytes()), entry.body]);
+    io.make_dir(&dir).await?;
+    let path = dir.join(name);
+    let file = io.open(&path, OpenMode::Replace).await?;
+    if let Err(error) = io.write(&file, 0, batches.map(Into::into).collect()).await {
+        io.unlink(&path).await?;
+        return Err(error);
+    }
+    io.sync(file).await?;
+    io.sync_dir(&dir).await?;
+    io.sync_dir(data_dir).await?;
+    tracing::warn!("a journal has records of no replica here; they are kept in {path:?}");
+    Ok(())
+}
+
+async fn move_into(io: &Io, dir: &Path, sibling: &str) -> io::Result<PathBuf> {
+    let target = dir.with_file_name(sibling);
+    io.make_dir(&target).await?;
+    // A topic's name may already be as long as a file's can be.
+    let target = target.join(format!("{:032x}", io.random()));
+    io.rename(dir, &target).await?;
+    Ok(target)
 }

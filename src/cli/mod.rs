@@ -1,6 +1,7 @@
 //! The command line: one file per subcommand.
 
 mod bench;
+mod cluster;
 mod serve;
 
 use std::process::ExitCode;
@@ -17,7 +18,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Args),
+    /// Runs a broker until SIGTERM or SIGINT.
+    Serve(serve::Settings),
+    /// Sets up a cluster.
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Puts load on any Kafka-protocol broker, checks the records and reports the speed.
     #[command(subcommand)]
     Bench(Box<bench::Mode>),
@@ -35,7 +40,8 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Serve(args) => serve::run(&args),
+        Command::Serve(settings) => serve::run(&settings),
+        Command::Cluster(command) => cluster::run(&command),
         Command::Bench(mode) => bench::run(*mode),
     }
 }

@@ -2,14 +2,12 @@
 
 use std::path::PathBuf;
 
-use nix::sys::signal::{SigSet, Signal};
+use crate::broker;
+use crate::config::{Config, ConfigError};
 
-use crate::broker::Broker;
-use crate::config::Config;
-
-/// Runs a broker until SIGTERM or SIGINT.
+/// A broker's settings.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Settings {
     /// A file of settings in the form of Kafka's server.properties. Later files override earlier ones.
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
@@ -18,8 +16,14 @@ pub struct Args {
     set: Vec<String>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let config = Config::load(&args.config, &args.set)?;
+impl Settings {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        Config::load(&self.config, &self.set)
+    }
+}
+
+pub fn run(settings: &Settings) -> anyhow::Result<()> {
+    let config = settings.load()?;
     // A closed standard error must not bring the broker down.
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -32,10 +36,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             config.ignored.join(", ")
         );
     }
-    // Blocked before any thread starts, so that they all inherit that and only this one is told.
-    let stop_signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
-    stop_signals.thread_block()?;
-    let broker = Broker::start(config)?;
-    tracing::info!("stopping on {}", stop_signals.wait()?);
-    broker.stop()
+    broker::serve(config)
 }

@@ -109,9 +109,7 @@ pub(super) fn parse_address(address: &str) -> Option<Endpoint> {
     let is_name = host
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-    if host.len() > HOST_BYTES_MAX
-        || !(is_name || host.parse::<Ipv6Addr>().is_ok())
-    {
+    if host.len() > HOST_BYTES_MAX || !(is_name || host.parse::<Ipv6Addr>().is_ok()) {
         return None;
     }
     Some(Endpoint {

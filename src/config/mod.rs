@@ -179,7 +179,10 @@ impl Config {
 
     /// Where clients are told to connect, once the listener is bound to `bound_port`.
     pub fn advertised_endpoint(&self, bound_port: u16) -> Endpoint {
-        with_port(self.advertised.as_ref().unwrap_or(&self.listener), bound_port)
+        with_port(
+            self.advertised.as_ref().unwrap_or(&self.listener),
+            bound_port,
+        )
     }
 
     /// Every directory that the node writes to: `log.dirs`, then the shards' own. May repeat.

@@ -194,7 +194,9 @@ impl DataDirs {
 
     /// `None` while every directory is blank.
     pub fn cluster_id(&self) -> Option<ClusterId> {
-        stamped(&self.dirs).next().map(|(_, stamp)| stamp.cluster_id)
+        stamped(&self.dirs)
+            .next()
+            .map(|(_, stamp)| stamp.cluster_id)
     }
 
     /// Of the embedded store. A new node keeps it in the first directory.

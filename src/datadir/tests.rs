@@ -81,7 +81,10 @@ fn reopening_keeps_the_identity_in_any_order_and_writes_nothing() {
     let before = host.snapshot();
     let dirs = host.open(&["b", "deep/a"]).unwrap();
     assert_eq!(dirs.cluster_id(), cluster_id);
-    assert_eq!(dirs.metadata_path().unwrap(), host.path("deep/a/metadata.redb"));
+    assert_eq!(
+        dirs.metadata_path().unwrap(),
+        host.path("deep/a/metadata.redb")
+    );
     assert_eq!(host.snapshot(), before);
 }
 
@@ -90,7 +93,10 @@ fn a_directory_may_be_moved_or_added() {
     let host = Host::with(&["a"]);
     fs::rename(host.path("a"), host.path("moved")).unwrap();
     let dirs = host.open(&["added", "moved"]).unwrap();
-    assert_eq!(dirs.metadata_path().unwrap(), host.path("moved/metadata.redb"));
+    assert_eq!(
+        dirs.metadata_path().unwrap(),
+        host.path("moved/metadata.redb")
+    );
     drop(dirs);
     host.assert_refused(&["moved"], "added", "left out of log.dirs");
 }

@@ -54,7 +54,11 @@ impl Fence {
             let check = Op::Check {
                 path: EPOCH_PATH.to_owned(),
                 // To ZooKeeper, -1 would mean any version.
-                version: if self.epoch < 0 { Version::MAX } else { self.epoch },
+                version: if self.epoch < 0 {
+                    Version::MAX
+                } else {
+                    self.epoch
+                },
             };
             let mut bytes = size(&check) + size(&first);
             let mut multi = vec![check, first];

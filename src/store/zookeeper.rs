@@ -93,7 +93,10 @@ impl Store for ZooKeeperStore {
     }
 
     fn get(&self, path: &str) -> Reply<Option<Node>> {
-        self.call(path, |client, path| async move { get(&client, &path).await })
+        self.call(
+            path,
+            |client, path| async move { get(&client, &path).await },
+        )
     }
 
     fn watch(&self, path: &str) -> Reply<(Option<Node>, Watch)> {

@@ -74,7 +74,9 @@ async fn copy(from: &dyn Store, to: &dyn Store, identity: Identity) -> Result<()
     let (source, copied) = (read_nodes(from).await?, read_nodes(to).await?);
     let mut ops = Vec::new();
     for (nodes, copied) in source.into_iter().zip(copied) {
-        let missing = nodes.into_iter().filter(|(path, _)| !copied.contains_key(path));
+        let missing = nodes
+            .into_iter()
+            .filter(|(path, _)| !copied.contains_key(path));
         ops.extend(missing.map(|(path, node)| Op::Create {
             path,
             data: node.data,

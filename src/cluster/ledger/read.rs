@@ -31,7 +31,9 @@ pub async fn read_image(store: &dyn Store) -> Result<Image, LedgerError> {
 pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
     let [topics, mut chunks, brokers, producer_ids] = read_nodes(store).await?;
     let all = [&topics, &chunks, &brokers, &producer_ids].into_iter();
-    let versions = all.flatten().map(|(path, node)| (path.clone(), node.version));
+    let versions = all
+        .flatten()
+        .map(|(path, node)| (path.clone(), node.version));
     let versions = versions.collect();
 
     let mut image = Image::default();
@@ -62,9 +64,7 @@ pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
 }
 
 /// Every node that holds records: topics, chunks, brokers and producer ids.
-pub(super) async fn read_nodes(
-    store: &dyn Store,
-) -> Result<[Nodes; 4], StoreError> {
+pub(super) async fn read_nodes(store: &dyn Store) -> Result<[Nodes; 4], StoreError> {
     // Chunks are written before their topic, so they are read after it.
     let (parent, topics, brokers, producer_ids) = try_join4(
         store.get(TOPICS),

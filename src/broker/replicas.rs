@@ -1,0 +1,209 @@
+//! Which replicas this broker has and where, and what the shards must do when a topic changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::placement::{Place, Placement};
+use crate::config::Config;
+use crate::io::ShardId;
+use crate::log::{LogSpec, partition_dir};
+use crate::metadata::{PartitionId, Topic, TopicId, TopicName};
+use crate::shard::Route;
+
+/// What a partition's directory is named after.
+pub type DirName = (TopicName, i32);
+
+pub struct Replicas {
+    config: Arc<Config>,
+    dirs: Vec<PathBuf>,
+    pub placement: Placement,
+    topics: BTreeMap<TopicId, Placed>,
+    /// Directories that have lost their replica, and are not out of the way yet.
+    leaving: BTreeSet<DirName>,
+    /// Topics with a replica that needs one of those names.
+    waiting: BTreeSet<TopicId>,
+}
+
+struct Placed {
+    route: Arc<Route>,
+    /// By partition index.
+    places: Vec<Option<Place>>,
+}
+
+/// Decided, and not yet carried out.
+#[derive(Default)]
+pub struct Plan {
+    pub deleted: Vec<TopicId>,
+    pub routes: Vec<Arc<Route>>,
+    pub added: BTreeMap<ShardId, Vec<LogSpec>>,
+    pub removed: BTreeMap<ShardId, Vec<PartitionId>>,
+    /// Of the removed replicas.
+    pub leaving: Vec<DirName>,
+}
+
+impl Replicas {
+    pub fn new(config: Arc<Config>, dirs: Vec<PathBuf>, placement: Placement) -> Replicas {
+        Replicas {
+            config,
+            dirs,
+            placement,
+            topics: BTreeMap::new(),
+            leaving: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+        }
+    }
+
+    pub fn owner(&self, id: PartitionId) -> Option<ShardId> {
+        self.topics.get(&id.topic)?.route.owner(id.index)
+    }
+
+    pub fn routes(&self) -> Vec<Arc<Route>> {
+        let all = self.topics.values();
+        all.map(|placed| placed.route.clone()).collect()
+    }
+
+    pub fn delete(&mut self, id: TopicId, plan: &mut Plan) {
+        let Some(Placed { route, places }) = self.topics.remove(&id) else {
+            return;
+        };
+        plan.deleted.push(id);
+        for (id, place) in route.topic.partition_ids().zip(places) {
+            if let Some(place) = place {
+                self.remove(&route.topic.name, id, place, plan);
+            }
+        }
+    }
+
+    /// For a new or changed topic. `found_in` gives the data directory that a replica is already in.
+    pub fn update(
+        &mut self,
+        topic: Arc<Topic>,
+        found_in: impl Fn(PartitionId) -> Option<usize>,
+        plan: &mut Plan,
+    ) -> anyhow::Result<()> {
+        let config = self.config.log_config(&topic.overrides);
+        let config = config.with_context(|| format!("topic {} has a bad setting", topic.name))?;
+        let (config, node) = (Arc::new(config), self.config.node_id);
+        let old = self.topics.remove(&topic.id);
+        let mut places = old.map(|old| old.places).unwrap_or_default();
+        places.resize(topic.partitions.len(), None);
+
+        let mut new = Vec::new();
+        for ((id, state), slot) in (topic.partition_ids().zip(&topic.partitions)).zip(&mut places) {
+            if !state.replicas.contains(&node) {
+                if let Some(place) = slot.take() {
+                    self.remove(&topic.name, id, place, plan);
+                }
+            } else if slot.is_none() {
+                if self.leaving.contains(&(topic.name.clone(), id.index)) {
+                    self.waiting.insert(topic.id);
+                } else {
+                    new.push(id);
+                }
+            }
+        }
+        // A leader has more to do than a follower, so the shards take turns with those first.
+        new.sort_by_key(|id| topic.partitions[id.index as usize].replicas[0] != node);
+        let found = new.iter().map(|&id| found_in(id));
+        let chosen = self.placement.place_topic(&places, found);
+        for (id, place) in new.into_iter().zip(chosen) {
+            places[id.index as usize] = Some(place);
+            plan.added.entry(place.shard).or_default().push(LogSpec {
+                id,
+                dir: partition_dir(&self.dirs[place.dir], &topic.name, id.index),
+                config: config.clone(),
+                is_internal: topic.is_internal(),
+            });
+        }
+
+        let owners = places.iter().map(|place| place.map(|place| place.shard));
+        let route = Arc::new(Route {
+            owners: owners.collect(),
+            topic,
+            config,
+        });
+        plan.routes.push(route.clone());
+        self.topics.insert(route.topic.id, Placed { route, places });
+        Ok(())
+    }
+
+    fn remove(&mut self, name: &TopicName, id: PartitionId, place: Place, plan: &mut Plan) {
+        self.placement.release(place);
+        self.leaving.insert((name.clone(), id.index));
+        plan.leaving.push((name.clone(), id.index));
+        plan.removed.entry(place.shard).or_default().push(id);
+    }
+
+    /// These directories are gone. Gives the topics that have to be updated again.
+    pub fn free(&mut self, names: &[DirName]) -> Vec<Arc<Topic>> {
+        for name in names {
+            self.leaving.remove(name);
+        }
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        let placed = waiting.filter_map(|id| self.topics.get(&id));
+        placed.map(|placed| placed.route.topic.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{BrokerId, PartitionState};
+
+    /// Broker 1, with two shards.
+    fn replicas() -> Replicas {
+        let placement = Placement::new(vec![None; 2], vec![0], 1);
+        Replicas::new(Config::with(&[]), vec!["/data".into()], placement)
+    }
+
+    fn update(replicas: &mut Replicas, id: TopicId, assignment: &[&[i32]]) -> Plan {
+        let state = |ids: &&[i32]| PartitionState::new(ids.iter().copied().map(BrokerId).collect());
+        let topic = Topic {
+            name: TopicName::new("t").unwrap(),
+            id,
+            partitions: assignment.iter().map(state).collect(),
+            overrides: BTreeMap::new(),
+        };
+        let mut plan = Plan::default();
+        replicas.update(topic.into(), |_| None, &mut plan).unwrap();
+        plan
+    }
+
+    fn owners(plan: &Plan) -> Vec<Option<u16>> {
+        let owners = plan.routes[0].owners.iter();
+        owners.map(|owner| owner.map(|shard| shard.0)).collect()
+    }
+
+    #[test]
+    fn only_its_own_replicas_are_placed_and_its_leaders_are_spread() {
+        let assignment: [&[i32]; 5] = [&[1, 2], &[2, 1], &[1, 2], &[2, 1], &[2, 3]];
+        let plan = update(&mut replicas(), TopicId::random(), &assignment);
+        assert_eq!(owners(&plan), [Some(0), Some(0), Some(1), Some(1), None]);
+    }
+
+    #[test]
+    fn a_change_moves_nothing_that_stays() {
+        let (mut replicas, id) = (replicas(), TopicId::random());
+        update(&mut replicas, id, &[&[1], &[1]]);
+        let plan = update(&mut replicas, id, &[&[2], &[2, 1], &[1]]);
+        assert_eq!(owners(&plan), [None, Some(1), Some(0)]);
+        assert_eq!(plan.added.values().flatten().count(), 1);
+        assert_eq!(plan.removed.values().flatten().count(), 1);
+    }
+
+    #[test]
+    fn a_replica_waits_until_its_directorys_name_is_free() {
+        let (mut replicas, old, new) = (replicas(), TopicId::random(), TopicId::random());
+        update(&mut replicas, old, &[&[1]]);
+        let mut deletion = Plan::default();
+        replicas.delete(old, &mut deletion);
+        let plan = update(&mut replicas, new, &[&[1], &[1]]);
+        assert_eq!(owners(&plan), [None, Some(0)]);
+        assert_eq!(replicas.free(&deletion.leaving)[0].id, new);
+        let plan = update(&mut replicas, new, &[&[1], &[1]]);
+        assert_eq!(owners(&plan), [Some(1), Some(0)]);
+    }
+}
