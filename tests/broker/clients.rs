@@ -18,8 +18,8 @@ const RECORDS_PER_PARTITION: i64 = 60;
 /// Records by topic and partition.
 type Read = BTreeMap<(String, i32), Vec<Record>>;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Library {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Library {
     Java,
     ConfluentKafka,
     Kcat,
@@ -131,6 +131,10 @@ fn from_kcat_line(line: &str) -> Option<((String, i32), Record)> {
 
 impl Library {
     fn command(self, broker: &Broker) -> Command {
+        self.at(&broker.address().to_string())
+    }
+
+    pub fn at(self, bootstrap: &str) -> Command {
         let mut driver = match self {
             Library::Java => java("Driver"),
             Library::FranzGo => command(installed().join("franz-go")),
@@ -144,7 +148,7 @@ impl Library {
             Library::Kcat => driver.arg("-b"),
             Library::Java | Library::FranzGo => &mut driver,
         }
-        .arg(broker.address().to_string());
+        .arg(bootstrap);
         driver
     }
 
@@ -218,7 +222,7 @@ impl Library {
         owned
     }
 
-    fn records_in(self, output: &str) -> Read {
+    pub fn records_in(self, output: &str) -> Read {
         let parse = if self == Library::Kcat {
             from_kcat_line
         } else {

@@ -5,6 +5,7 @@
 mod bad_requests;
 mod bench;
 mod clients;
+mod cluster;
 mod crashes;
 mod differential;
 mod disks;

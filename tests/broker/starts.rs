@@ -27,7 +27,7 @@ fn assert_kept(broker: &Broker) {
 }
 
 #[track_caller]
-fn assert_refused(broker: &Broker, words: &[&str]) {
+pub fn assert_refused(broker: &Broker, words: &[&str]) {
     let before = (broker.data().exists(), files::fingerprint(broker.data()));
     let message = broker.refusal();
     assert!(

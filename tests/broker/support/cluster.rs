@@ -6,6 +6,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 
+use kafka_protocol::ResponseError::TopicAlreadyExists;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::*;
 
@@ -209,6 +210,17 @@ impl Cluster {
             let is_stored = |(json, _): (serde_json::Value, i64)| json["brokerid"] == *id;
             self.awake().contains(id) && self.zookeeper.get(&path).is_some_and(is_stored)
         })
+    }
+
+    /// Waits for a controller that can write to ZooKeeper, by having it create a topic.
+    #[track_caller]
+    pub fn await_control(&self, topic: &str) {
+        let create = requests::create_topics(vec![requests::creatable(topic, 1, &[])]);
+        let look = || self.client().call(&create).topics.remove(0).error_code;
+        wait_to_see("a topic to be created", look, |code| {
+            [0, TopicAlreadyExists.code()].contains(code)
+        });
+        self.controller();
     }
 
     /// Waits until something holds for every partition of a topic, and returns them.

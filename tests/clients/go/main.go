@@ -82,6 +82,23 @@ func produce(file string, names []string) {
 	}
 }
 
+func count(topic string, partitions int) {
+	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	client := connect(kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProduceRequestTimeout(2*time.Second), kgo.RequestTimeoutOverhead(time.Second))
+	for number := 0; running.Err() == nil; number++ {
+		record := &kgo.Record{Topic: topic, Partition: int32(number % partitions), Value: []byte(strconv.Itoa(number))}
+		client.Produce(context.Background(), record, func(r *kgo.Record, err error) {
+			check(err)
+			fmt.Println("acked", r.Partition, r.Offset, number)
+		})
+		time.Sleep(5 * time.Millisecond)
+	}
+	check(client.Flush(context.Background()))
+	client.Close()
+}
+
 func printRecords(client *kgo.Client) {
 	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
@@ -146,6 +163,8 @@ func main() {
 		read(must(strconv.Atoi(os.Args[3])), os.Args[4:])
 	case "member":
 		member(os.Args[3], os.Args[4])
+	case "count":
+		count(os.Args[3], must(strconv.Atoi(os.Args[4])))
 	default:
 		log.Fatalf("unknown command %q", os.Args[2])
 	}

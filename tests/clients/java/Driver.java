@@ -34,6 +34,7 @@ public final class Driver {
                 case "produce" -> produce(settings, Path.of(args[2]), rest);
                 case "read" -> read(settings, Integer.parseInt(args[2]), rest);
                 case "member" -> member(settings, args[2], rest);
+                case "count" -> count(settings, args[2], Integer.parseInt(args[3]));
                 default -> throw new IllegalArgumentException(args[1]);
             }
         } catch (Exception error) {
@@ -71,6 +72,24 @@ public final class Driver {
                 for (Future<?> send : sends) {
                     send.get();
                 }
+            }
+        }
+    }
+
+    private static void count(Map<String, Object> settings, String topic, int partitions) throws Exception {
+        settings.put("request.timeout.ms", 3000);
+        catchSigterm();
+        try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
+            for (int next = 0; !stopping; next++) {
+                String number = Integer.toString(next);
+                producer.send(new ProducerRecord<>(topic, next % partitions, null, number.getBytes(UTF_8)), (at, error) -> {
+                    if (error != null) {
+                        error.printStackTrace();
+                        Runtime.getRuntime().halt(1);
+                    }
+                    System.out.println("acked " + at.partition() + " " + at.offset() + " " + number);
+                });
+                Thread.sleep(5);
             }
         }
     }
@@ -114,12 +133,16 @@ public final class Driver {
         }
     }
 
-    private static void printRecords(KafkaConsumer<byte[], byte[]> consumer) {
-        // The hook holds the JVM open after SIGTERM, until main has closed the consumer and halts it.
+    private static void catchSigterm() {
+        // The hook holds the JVM open after SIGTERM, until main has closed the client and halts it.
         Runtime.getRuntime().addShutdownHook(new Thread(() -> {
             stopping = true;
             new Semaphore(0).acquireUninterruptibly();
         }));
+    }
+
+    private static void printRecords(KafkaConsumer<byte[], byte[]> consumer) {
+        catchSigterm();
         while (!stopping) {
             for (var record : consumer.poll(Duration.ofMillis(100))) {
                 var line = new StringBuilder("record %s %d %d %d %s %s".formatted(record.topic(), record.offset(),

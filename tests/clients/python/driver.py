@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
@@ -40,9 +41,33 @@ def produce(bootstrap, file, *codecs):
         raise KafkaException(failures[0])
 
 
-def print_records(consumer):
+def catch_sigterm():
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    return stop
+
+
+def count(bootstrap, topic, partitions):
+    def report(error, message):
+        if error:
+            raise KafkaException(error)
+        offset = -1 if message.offset() is None else message.offset()
+        print("acked", message.partition(), offset, message.value().decode(), flush=True)
+
+    settings = {"enable.idempotence": True, "request.timeout.ms": 3000, "socket.timeout.ms": 3000}
+    producer = Producer({"bootstrap.servers": bootstrap, **settings})
+    stop = catch_sigterm()
+    number = 0
+    while not stop.is_set():
+        producer.produce(topic, str(number), partition=number % int(partitions), on_delivery=report)
+        producer.poll(0)
+        number += 1
+        time.sleep(0.005)
+    producer.flush()
+
+
+def print_records(consumer):
+    stop = catch_sigterm()
     while not stop.is_set():
         message = consumer.poll(0.1)
         if message is None:
@@ -81,4 +106,5 @@ def member(bootstrap, group, topic):
 
 
 if __name__ == "__main__":
-    {"produce": produce, "read": read, "member": member}[sys.argv[2]](sys.argv[1], *sys.argv[3:])
+    commands = {"produce": produce, "read": read, "member": member, "count": count}
+    commands[sys.argv[2]](sys.argv[1], *sys.argv[3:])

@@ -1,0 +1,12 @@
+//! Several brokers around a real ZooKeeper.
+
+mod admin;
+mod elections;
+mod faults;
+mod growing;
+mod local;
+mod refusals;
+mod replication;
+mod tools;
+mod traffic;
+mod writer;
