@@ -1,18 +1,21 @@
-//! Bounds the memory held by commands that are waiting for the control thread, and by their replies.
+//! Bounds the requests that wait for the controller, and the memory that they and their replies hold.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::controller::{NewTopic, PARTITIONS_PER_REQUEST_MAX, TopicRef};
-
-/// Once this much is held, commands about topics are refused with `ClusterError::Busy`.
+/// A broker's unanswered commands. More are refused with `ClusterError::Busy`.
+pub const COMMANDS_QUEUED_MAX: usize = 4096;
+/// Once this much is held, commands about topics are refused in the same way.
 pub const BACKLOG_BYTES_MAX: usize = 64 << 20;
 
-/// About what one topic, partition or setting takes, besides its text.
-const ITEM_BYTES: usize = 128;
+#[derive(Default)]
+struct Held {
+    count: AtomicUsize,
+    bytes: AtomicUsize,
+}
 
 #[derive(Clone, Default)]
-pub(super) struct Backlog(Arc<AtomicUsize>);
+pub(super) struct Backlog(Arc<Held>);
 
 /// Given back when dropped.
 pub(super) struct Charge {
@@ -21,43 +24,21 @@ pub(super) struct Charge {
 }
 
 impl Backlog {
-    /// The last command admitted may overshoot, so that none is too large ever to run.
+    /// The last request admitted may overshoot, so that none is too large ever to run.
     pub fn admit(&self, bytes: usize) -> Option<Charge> {
-        let held = self.0.fetch_add(bytes, Ordering::Relaxed);
+        let count = self.0.count.fetch_add(1, Relaxed);
+        let held = self.0.bytes.fetch_add(bytes, Relaxed);
         let charge = Charge {
             backlog: self.clone(),
             bytes,
         };
-        (held < BACKLOG_BYTES_MAX || bytes == 0).then_some(charge)
+        (count < COMMANDS_QUEUED_MAX && (held < BACKLOG_BYTES_MAX || bytes == 0)).then_some(charge)
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.backlog.0.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.backlog.0.count.fetch_sub(1, Relaxed);
+        self.backlog.0.bytes.fetch_sub(self.bytes, Relaxed);
     }
-}
-
-/// Counts the partitions to be made too: a request of a few bytes can ask for thousands.
-pub(super) fn creation_bytes(topics: &[NewTopic], default_partitions: i32) -> usize {
-    let (mut bytes, mut partitions) = (0, 0);
-    for topic in topics {
-        partitions += topic.partitions.unwrap_or(default_partitions).max(0) as usize;
-        bytes += ITEM_BYTES + topic.name.len();
-        for (_, replicas) in &topic.assignments {
-            bytes += ITEM_BYTES + size_of_val(&replicas[..]);
-        }
-        for (key, value) in &topic.settings {
-            bytes += ITEM_BYTES + key.len() + value.as_ref().map_or(0, String::len);
-        }
-    }
-    bytes + ITEM_BYTES * partitions.min(PARTITIONS_PER_REQUEST_MAX)
-}
-
-pub(super) fn deletion_bytes(topics: &[TopicRef]) -> usize {
-    let bytes = |topic: &TopicRef| match topic {
-        TopicRef::Name(name) => ITEM_BYTES + name.len(),
-        TopicRef::Id(_) => ITEM_BYTES,
-    };
-    topics.iter().map(bytes).sum()
 }

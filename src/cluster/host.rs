@@ -17,6 +17,8 @@ pub struct Update {
     /// To be carried out first, since a new topic may reuse a name. The host may never have been
     /// given one of these topics.
     pub deleted: Vec<TopicId>,
+    /// Gone from the metadata with no record of a deletion. They go too, but their data is kept.
+    pub missing: Vec<TopicId>,
 }
 
 pub trait Host {

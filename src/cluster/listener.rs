@@ -1,0 +1,65 @@
+//! Accepts connections on the replication listener, and passes on those that prove who they are.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream;
+
+use super::agent::Agent;
+use super::link::Link;
+use super::message::Down;
+use super::{Context, Host};
+use crate::io::{Handle, Op};
+use crate::net::log_refusal;
+use crate::peer::{self, HANDSHAKE_TIMEOUT, PeerError, Purpose};
+
+/// Further connections wait in the kernel's queue, each handshake being over in two seconds.
+const HANDSHAKES_MAX: usize = 512;
+const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Never returns. Dropping it closes the port.
+pub(super) async fn serve(cx: &Context, listener: Handle, agent: &Agent, host: &impl Host) {
+    let sockets = stream::unfold(listener, |listener| async {
+        Some((accept(cx, &listener).await, listener))
+    });
+    let admit = |socket| admit(cx, socket, agent, host);
+    sockets.for_each_concurrent(HANDSHAKES_MAX, admit).await;
+}
+
+async fn accept(cx: &Context, listener: &Handle) -> Handle {
+    loop {
+        let listener = listener.clone();
+        match cx.io.run_open(Op::Accept { listener }).await {
+            Ok(socket) => return socket,
+            Err(error) => {
+                let reason = format_args!("cannot accept a broker's connection: {error}");
+                log_refusal(&cx.io, reason);
+            }
+        }
+        cx.io.sleep(ACCEPT_RETRY_PAUSE).await;
+    }
+}
+
+async fn admit(cx: &Context, socket: Handle, agent: &Agent, host: &impl Host) {
+    let io = &cx.io;
+    match peer::admit(io, &cx.credentials, &socket).await {
+        Ok((from, Purpose::Pull { shard, epoch })) => {
+            host.serve_follower(socket, from, epoch, shard);
+        }
+        Ok((from, Purpose::Control)) => {
+            let link = Link::over(io, socket);
+            let greeting = io.within(io.now() + HANDSHAKE_TIMEOUT, link.receive());
+            if let Some(Some(Down::Greeting { epoch })) = greeting.await {
+                agent.offer(from, epoch, link);
+            }
+        }
+        // Dialers give up on a broker that is still starting, and port checks say nothing at all.
+        Ok((_, Purpose::Probe)) | Err(PeerError::Io(_)) => {}
+        Err(error) => {
+            let address = io.driver().peer_address(&socket);
+            let from = address.map_or("a closed socket".into(), |address| address.to_string());
+            let reason = format_args!("the replication listener refuses {from}: {error}");
+            log_refusal(io, reason);
+        }
+    }
+}
