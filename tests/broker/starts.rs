@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use crate::support::batch::{assert_same_records, numbered};
+use crate::support::batch::{Batch, assert_same_records, numbered};
 use crate::support::broker::{Broker, TAILRACE, cpus, proc_status};
 use crate::support::process::command;
 use crate::support::{files, kafka, requests};
@@ -243,4 +243,47 @@ fn files_and_per_shard_settings_take_effect() {
         (vec![4, 8], vec![4])
     );
     assert_eq!(files::with_extension(&own, "log").len(), 2);
+}
+
+#[test]
+fn records_of_a_topic_that_a_restored_store_lacks_are_set_aside_and_deleted_ones_are_not() {
+    let mut broker = crashed().started();
+    let deleted = broker.client().create_topic("deleted", 1, &[]);
+    broker.client().append(&deleted, 0, &numbered(0..5, 100));
+    broker.client().delete_topic("deleted");
+    broker.kill();
+    let store = broker.data().join("metadata.redb");
+    let backup = fs::read(&store).unwrap();
+
+    broker.start();
+    let newer = broker.client().create_topic("newer", 1, &[]);
+    broker.client().append(&newer, 0, &numbered(0..7, 100));
+    broker.kill();
+    fs::write(&store, backup).unwrap();
+    broker.start();
+
+    assert_kept(&broker);
+    let stray = fs::read_dir(broker.data().join("stray")).unwrap();
+    let kept = stray
+        .flatten()
+        .filter_map(|file| fs::read(file.path()).ok());
+    let batches = kept.flat_map(|bytes| Batch::split_all(&mut bytes.into()));
+    let records: Vec<_> = batches.flat_map(|batch| batch.records()).collect();
+    assert_same_records(&records, &numbered(0..7, 100), "set aside");
+}
+
+#[test]
+fn only_a_clean_stop_leaves_its_marker_and_only_whole_logs_honour_it() {
+    let mut broker = crashed().started();
+    let marker = broker.data().join("clean-shutdown");
+    broker.stop();
+    assert!(marker.exists());
+    broker.start();
+    assert!(!marker.exists());
+    assert!(!broker.process().stderr().contains("lost records"));
+
+    broker.stop();
+    fs::remove_dir_all(broker.partition_dir("kept", 0)).unwrap();
+    broker.start();
+    assert!(broker.process().stderr().contains("lost records"));
 }
