@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,12 +14,12 @@ use super::Dirs;
 use super::placement::Placement;
 use super::replicas::{DirName, Plan, Replicas};
 use super::shards::Shards;
-use super::trash;
+use super::trash::{self, Fate};
 use crate::cluster::{Host, Update};
 use crate::config::Config;
 use crate::coordinator::Coordinator;
 use crate::io::{Handle, Io, ShardId, Signal};
-use crate::log::Log;
+use crate::log::{Log, partition_dir};
 use crate::metadata::{BrokerEpoch, BrokerId, LogEnd, Members, PartitionId, Topic, TopicId};
 use crate::replication;
 use crate::shard::{Route, Shard};
@@ -46,7 +46,7 @@ struct Membership {
 }
 
 /// Gives a shard's removed directories, once nothing more will be written to them.
-type Retired = oneshot::Receiver<Vec<PathBuf>>;
+type Retired = oneshot::Receiver<Vec<(PathBuf, Fate)>>;
 
 impl Deref for ShardHost {
     type Target = Shared;
@@ -92,10 +92,10 @@ impl ShardHost {
         self.deletion_done.until(is_done).await;
     }
 
-    fn plan(&self, deleted: Vec<TopicId>, topics: Vec<Arc<Topic>>) -> Plan {
+    fn plan(&self, gone: Vec<(TopicId, Fate)>, topics: Vec<Arc<Topic>>) -> Plan {
         let (mut replicas, mut plan) = (self.replicas.borrow_mut(), Plan::default());
-        for id in deleted {
-            replicas.delete(id, &mut plan);
+        for (id, fate) in gone {
+            replicas.remove_topic(id, fate, &mut plan);
         }
         for topic in topics {
             let updated = replicas.update(topic, |_| None, &mut plan);
@@ -119,14 +119,16 @@ impl ShardHost {
             added.await;
         }
         let retired = self.shards.each(|id| {
-            let (deleted, routes) = (plan.deleted.clone(), plan.routes.clone());
+            let (gone, routes) = (plan.gone.clone(), plan.routes.clone());
             let removed = plan.removed.remove(&id).unwrap_or_default();
             let Membership { members, own_epoch } = membership.clone();
             move |shard| async move {
                 let retired = retire(&shard, removed);
-                for id in deleted {
+                for (id, fate) in gone {
                     shard.remove_route(id);
-                    shard.mesh.service::<Coordinator>().on_topic_deleted(id);
+                    if fate == Fate::Deleted {
+                        shard.mesh.service::<Coordinator>().on_topic_deleted(id);
+                    }
                 }
                 shard.set_members(members, own_epoch);
                 routes.into_iter().for_each(|route| shard.add_route(route));
@@ -139,12 +141,20 @@ impl ShardHost {
         }
     }
 
-    fn delete_later(&self, retired: Vec<Retired>, names: Vec<DirName>) {
+    fn delete_later(&self, retired: Vec<Retired>, mut names: Vec<DirName>) {
         self.deletions.update(|count| count + 1);
         let host = self.clone();
         self.io.spawn(async move {
             let dirs = join_all(retired).await.into_iter().flatten().flatten();
-            trash::delete(&host.io, dirs.collect()).await;
+            // A new log must never start among an old one's files.
+            for (dir, error) in trash::clear(&host.io, dirs.collect()).await {
+                tracing::error!(
+                    "cannot move {dir:?} away, so its name is out of use until a restart: {error}"
+                );
+                names.retain(|(topic, index)| {
+                    !dir.ends_with(partition_dir(Path::new(""), topic, *index))
+                });
+            }
             let membership = host.membership.lock().await;
             let waiting = host.replicas.borrow_mut().free(&names);
             if !waiting.is_empty() {
@@ -157,24 +167,32 @@ impl ShardHost {
     }
 }
 
-fn retire(shard: &Rc<Shard>, ids: Vec<PartitionId>) -> Option<Retired> {
+fn retire(shard: &Rc<Shard>, ids: Vec<(PartitionId, Fate)>) -> Option<Retired> {
     if ids.is_empty() {
         return None;
     }
-    let removed = ids.into_iter().filter_map(|id| shard.remove_partition(id));
-    let logs: Vec<_> = removed.map(|partition| partition.log.clone()).collect();
+    let remove = |(id, fate)| Some((shard.remove_partition(id)?.log.clone(), fate));
+    let logs: Vec<(Rc<Log>, Fate)> = ids.into_iter().filter_map(remove).collect();
     let (done, retired) = oneshot::channel();
     shard.io.spawn(async move {
-        let dirs = join_all(logs.iter().map(|log| log.retire())).await;
-        drop(done.send(dirs.into_iter().map(PathBuf::from).collect()));
+        drop(done.send(join_all(logs.into_iter().map(retire_log)).await));
     });
     Some(retired)
+}
+
+async fn retire_log((log, fate): (Rc<Log>, Fate)) -> (PathBuf, Fate) {
+    if fate == Fate::SetAside {
+        log.close().await;
+    }
+    (log.retire().await.to_owned(), fate)
 }
 
 impl Host for ShardHost {
     async fn apply(&self, update: Update) {
         let mut membership = self.membership.lock().await;
-        let mut plan = self.plan(update.deleted, update.topics);
+        let deleted = update.deleted.iter().map(|&id| (id, Fate::Deleted));
+        let missing = update.missing.iter().map(|&id| (id, Fate::SetAside));
+        let mut plan = self.plan(deleted.chain(missing).collect(), update.topics);
         if update.own_epoch != membership.own_epoch {
             // Every replica's role depends on it.
             plan.routes = self.replicas.borrow().routes();

@@ -15,6 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use socket2::{Domain, Socket, Type};
 
 use super::{Broker, Dirs, Listener, Parts};
+use crate::cluster::OpenError;
 use crate::config::{Config, Endpoint};
 use crate::datadir::{DataDirs, Home};
 use crate::metadata::ClusterId;
@@ -51,6 +52,7 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
     let mailboxes = runtime::start(&config.shards)?;
     let (locks, store) = open_store(&config)?;
     let (dirs, stamped) = (describe(&config, &locks)?, locks.cluster_id());
+    let refusal = refusal_of_store(&config, &locks)?;
 
     let locks = Rc::new(RefCell::new(locks));
     let to_stamp = locks.clone();
@@ -73,7 +75,13 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
             config,
         };
         let served = async {
-            let broker = Broker::start(parts).await?;
+            let broker =
+                Broker::start(parts)
+                    .await
+                    .map_err(|error| match error.downcast_ref() {
+                        None | Some(OpenError::Duplicate { .. }) => error,
+                        Some(_) => error.context(refusal),
+                    })?;
             tracing::info!("stopping on {}", stop_signal.await?);
             broker.stop().await
         };
@@ -146,10 +154,19 @@ fn open_store(config: &Config) -> anyhow::Result<(DataDirs, Rc<dyn Store>)> {
     // The store is in a directory, which only a stamp makes ours.
     let mut dirs = lock(Home::Embedded)?;
     dirs.stamp(dirs.cluster_id().unwrap_or_else(ClusterId::random))?;
-    let path = dirs.metadata_path()?;
-    let store = EmbeddedStore::open(&path)
-        .with_context(|| format!("cannot use the metadata store {}", path.display()))?;
+    let store = EmbeddedStore::open(&dirs.metadata_path()?);
+    let store = store.context(refusal_of_store(config, &dirs)?)?;
     Ok((dirs, Rc::new(store)))
+}
+
+fn refusal_of_store(config: &Config, dirs: &DataDirs) -> anyhow::Result<String> {
+    Ok(match &config.cluster {
+        Some(cluster) => format!("cannot use ZooKeeper at {}", cluster.zookeeper_connect),
+        None => format!(
+            "cannot use the metadata store {}",
+            dirs.metadata_path()?.display()
+        ),
+    })
 }
 
 fn describe(config: &Config, dirs: &DataDirs) -> anyhow::Result<Dirs> {

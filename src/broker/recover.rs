@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::host::ShardHost;
 use super::replicas::Plan;
-use super::trash;
+use super::trash::{self, Fate};
 use crate::io::ShardId;
 use crate::log::{self, JournalEntry, Log, LogSpec};
 use crate::metadata::{PartitionId, Topic, TopicId};
@@ -115,18 +115,18 @@ impl ShardHost {
                         written.with_context(|| format!("cannot write to {dir:?}"))?;
                     }
                 } else if found.id.is_some_and(|id| deleted.contains(&id)) {
-                    doomed.push(dir);
+                    doomed.push((dir, Fate::Deleted));
                 } else {
                     survey.set_aside.extend(found.id.map(id_in));
-                    strays.push(dir);
+                    strays.push((dir, Fate::SetAside));
                 }
             }
         }
-        // First, since it may free the space that the rest needs.
-        trash::delete(&self.io, doomed).await;
-        for dir in strays {
-            let moved = trash::set_aside(&self.io, &dir).await;
-            moved.with_context(|| format!("cannot set {dir:?} aside"))?;
+        // Deletions first, since they may free the space that the rest needs.
+        for dirs in [doomed, strays] {
+            if let Some((dir, error)) = trash::clear(&self.io, dirs).await.pop() {
+                bail!("cannot move {dir:?} out of the way: {error}");
+            }
         }
         Ok(survey)
     }

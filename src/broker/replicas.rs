@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::placement::{Place, Placement};
+use super::trash::Fate;
 use crate::config::Config;
 use crate::io::ShardId;
 use crate::log::{LogSpec, partition_dir};
@@ -36,10 +37,10 @@ struct Placed {
 /// Decided, and not yet carried out.
 #[derive(Default)]
 pub struct Plan {
-    pub deleted: Vec<TopicId>,
+    pub gone: Vec<(TopicId, Fate)>,
     pub routes: Vec<Arc<Route>>,
     pub added: BTreeMap<ShardId, Vec<LogSpec>>,
-    pub removed: BTreeMap<ShardId, Vec<PartitionId>>,
+    pub removed: BTreeMap<ShardId, Vec<(PartitionId, Fate)>>,
     /// Of the removed replicas.
     pub leaving: Vec<DirName>,
 }
@@ -65,15 +66,13 @@ impl Replicas {
         all.map(|placed| placed.route.clone()).collect()
     }
 
-    pub fn delete(&mut self, id: TopicId, plan: &mut Plan) {
+    pub fn remove_topic(&mut self, id: TopicId, fate: Fate, plan: &mut Plan) {
         let Some(Placed { route, places }) = self.topics.remove(&id) else {
             return;
         };
-        plan.deleted.push(id);
+        plan.gone.push((id, fate));
         for (id, place) in route.topic.partition_ids().zip(places) {
-            if let Some(place) = place {
-                self.remove(&route.topic.name, id, place, plan);
-            }
+            self.remove(&route.topic, id.index, place, fate, plan);
         }
     }
 
@@ -89,14 +88,16 @@ impl Replicas {
         let (config, node) = (Arc::new(config), self.config.node_id);
         let old = self.topics.remove(&topic.id);
         let mut places = old.map(|old| old.places).unwrap_or_default();
+        // Only a store that was restored from a backup has fewer partitions than before.
+        for (index, place) in places.iter().enumerate().skip(topic.partitions.len()) {
+            self.remove(&topic, index as i32, *place, Fate::SetAside, plan);
+        }
         places.resize(topic.partitions.len(), None);
 
         let mut new = Vec::new();
         for ((id, state), slot) in (topic.partition_ids().zip(&topic.partitions)).zip(&mut places) {
             if !state.replicas.contains(&node) {
-                if let Some(place) = slot.take() {
-                    self.remove(&topic.name, id, place, plan);
-                }
+                self.remove(&topic, id.index, slot.take(), Fate::Deleted, plan);
             } else if slot.is_none() {
                 if self.leaving.contains(&(topic.name.clone(), id.index)) {
                     self.waiting.insert(topic.id);
@@ -130,11 +131,29 @@ impl Replicas {
         Ok(())
     }
 
-    fn remove(&mut self, name: &TopicName, id: PartitionId, place: Place, plan: &mut Plan) {
+    fn remove(
+        &mut self,
+        topic: &Topic,
+        index: i32,
+        place: Option<Place>,
+        fate: Fate,
+        plan: &mut Plan,
+    ) {
+        let Some(place) = place else { return };
+        let (name, id) = (
+            &topic.name,
+            PartitionId {
+                topic: topic.id,
+                index,
+            },
+        );
         self.placement.release(place);
-        self.leaving.insert((name.clone(), id.index));
-        plan.leaving.push((name.clone(), id.index));
-        plan.removed.entry(place.shard).or_default().push(id);
+        self.leaving.insert((name.clone(), index));
+        plan.leaving.push((name.clone(), index));
+        plan.removed
+            .entry(place.shard)
+            .or_default()
+            .push((id, fate));
     }
 
     /// These directories are gone. Gives the topics that have to be updated again.
@@ -195,11 +214,20 @@ mod tests {
     }
 
     #[test]
+    fn a_partition_that_the_metadata_no_longer_has_is_set_aside() {
+        let (mut replicas, topic) = (replicas(), TopicId::random());
+        update(&mut replicas, topic, &[&[1], &[1]]);
+        let removed = update(&mut replicas, topic, &[&[1]]).removed;
+        let id = PartitionId { topic, index: 1 };
+        assert_eq!(removed, [(ShardId(1), vec![(id, Fate::SetAside)])].into());
+    }
+
+    #[test]
     fn a_replica_waits_until_its_directorys_name_is_free() {
         let (mut replicas, old, new) = (replicas(), TopicId::random(), TopicId::random());
         update(&mut replicas, old, &[&[1]]);
         let mut deletion = Plan::default();
-        replicas.delete(old, &mut deletion);
+        replicas.remove_topic(old, Fate::Deleted, &mut deletion);
         let plan = update(&mut replicas, new, &[&[1], &[1]]);
         assert_eq!(owners(&plan), [None, Some(0)]);
         assert_eq!(replicas.free(&deletion.leaving)[0].id, new);

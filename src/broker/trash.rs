@@ -18,6 +18,13 @@ const DELETED_DIR: &str = "deleted";
 const STRAY_DIR: &str = "stray";
 const RENAMES_AT_ONCE: usize = 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Only ever on a record that says so.
+    Deleted,
+    SetAside,
+}
+
 /// Goes on with the removals that an earlier run left unfinished.
 pub fn resume(io: &Io, data_dir: &Path) -> io::Result<()> {
     let dir = data_dir.join(DELETED_DIR);
@@ -31,50 +38,52 @@ pub fn resume(io: &Io, data_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Frees the names of these directories for good. They need not exist.
-pub async fn delete(io: &Io, dirs: Vec<PathBuf>) {
-    let deleting = stream::iter(&dirs).map(|dir| delete_one(io, dir));
-    let moved: Vec<_> = deleting.buffered(RENAMES_AT_ONCE).collect().await;
-    let gone = dirs.iter().zip(&moved).filter(|(_, moved)| moved.is_some());
-    let parents: BTreeSet<_> = gone.filter_map(|(dir, _)| dir.parent()).collect();
+/// Frees the names of these directories for good. They need not exist. Gives those that stay.
+pub async fn clear(io: &Io, dirs: Vec<(PathBuf, Fate)>) -> Vec<(PathBuf, io::Error)> {
+    let clearing = stream::iter(&dirs).map(|(dir, fate)| clear_one(io, dir, *fate));
+    let outcomes: Vec<_> = clearing.buffered(RENAMES_AT_ONCE).collect().await;
+    let (mut parents, mut doomed, mut stuck) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for ((dir, _), outcome) in dirs.iter().zip(outcomes) {
+        match outcome {
+            Ok(moved) => {
+                parents.extend(dir.parent());
+                doomed.extend(moved);
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => stuck.push((dir.clone(), error)),
+        }
+    }
     // A power cut must not bring back a directory that has lost some of its files.
     for parent in parents {
         if let Err(error) = io.sync_dir(parent).await {
             tracing::warn!("cannot sync {parent:?}: {error}");
         }
     }
-    for dir in moved.into_iter().flatten() {
+    for dir in doomed {
         io.driver().remove_tree(dir);
     }
+    stuck
 }
 
-/// Where the directory now is.
-async fn delete_one(io: &Io, dir: &Path) -> Option<PathBuf> {
-    let moved = async {
-        io.open(dir, OpenMode::Directory).await?;
-        if let Ok(moved) = move_into(io, dir, DELETED_DIR).await {
-            return Ok(moved);
-        }
-        // A full disk has no room for the new name, and needs the removal most.
-        for entry in io.driver().list_dir(dir)? {
-            io.unlink(&dir.join(entry.name)).await?;
-        }
-        move_into(io, dir, DELETED_DIR).await
-    };
-    let moved: io::Result<PathBuf> = moved.await;
-    match &moved {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            tracing::error!("cannot remove {dir:?}: {error}");
-        }
-        _ => {}
+/// Gives what is left to remove.
+async fn clear_one(io: &Io, dir: &Path, fate: Fate) -> io::Result<Option<PathBuf>> {
+    io.open(dir, OpenMode::Directory).await?;
+    if fate == Fate::SetAside {
+        let moved = move_into(io, dir, STRAY_DIR).await?;
+        io.sync_dir(&dir.with_file_name(STRAY_DIR)).await?;
+        tracing::warn!("{dir:?} belongs to no topic's replica here, and is now {moved:?}");
+        return Ok(None);
     }
-    moved.ok()
-}
-
-pub async fn set_aside(io: &Io, dir: &Path) -> io::Result<()> {
-    let moved = move_into(io, dir, STRAY_DIR).await?;
-    tracing::warn!("{dir:?} belongs to no topic's replica here, and is now {moved:?}");
-    Ok(())
+    if let Ok(moved) = move_into(io, dir, DELETED_DIR).await {
+        return Ok(Some(moved));
+    }
+    // A full disk has no room for the new name, and needs the removal most. Once the directory is
+    // empty, a new log may have it.
+    for entry in io.driver().list_dir(dir)? {
+        io.unlink(&dir.join(entry.name)).await?;
+    }
+    io.sync_dir(dir).await?;
+    Ok(move_into(io, dir, DELETED_DIR).await.ok())
 }
 
 /// Keeps a journal's batches of one partition, in order of offset, as a segment would hold them.

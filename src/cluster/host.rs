@@ -22,8 +22,8 @@ pub struct Update {
 }
 
 pub trait Host {
-    /// Resolves once every shard has applied `update`, and deleted logs are gone from their
-    /// directories. Calls never overlap.
+    /// Resolves once every shard has applied `update`. Only a single node waits until deleted logs
+    /// are gone from their directories too. Calls never overlap.
     fn apply(&self, update: Update) -> impl Future<Output = ()>;
 
     /// None for a log that this broker does not hold, or that has failed.
