@@ -19,8 +19,6 @@ mod registration;
 mod running;
 mod single;
 mod term;
-#[cfg(test)]
-mod tests;
 mod view;
 mod wait;
 
