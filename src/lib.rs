@@ -21,4 +21,6 @@ pub mod records;
 pub mod replica;
 pub mod runtime;
 pub mod shard;
+#[cfg(test)]
+mod sim;
 pub mod store;

@@ -83,7 +83,7 @@ fn random_op(rng: &mut fastrand::Rng) -> Op {
 }
 
 /// The contract, stated over a plain map.
-fn apply(nodes: &mut BTreeMap<String, Node>, op: &Op) -> Result<(), StoreError> {
+pub fn apply(nodes: &mut BTreeMap<String, Node>, op: &Op) -> Result<(), StoreError> {
     let (path, version, data) = match op.clone() {
         Op::Create { path, .. } if nodes.contains_key(&path) => {
             return Err(StoreError::NodeExists(path));

@@ -1,0 +1,191 @@
+//! A partition's one true log: every batch that any replica has ever taken to be committed.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::rc::Rc;
+
+use super::Invariant;
+use crate::metadata::{PartitionId, Topic};
+use crate::records::{BatchHeader, HEADER_BYTES};
+use crate::sim::machine::Host;
+use crate::sim::world::World;
+
+pub struct History {
+    pub id: PartitionId,
+    pub is_internal: bool,
+    pub topic: String,
+    world: Rc<World>,
+    /// A header stands for its batch, since it has the checksum of the rest.
+    batches: RefCell<Vec<BatchHeader>>,
+    /// Sent, and not committed yet.
+    sent: RefCell<BTreeSet<[u8; HEADER_BYTES]>>,
+    next_sequences: RefCell<BTreeMap<i64, i32>>,
+    /// The furthest that retention has got on any replica.
+    start_offset: Cell<i64>,
+    leaders: RefCell<BTreeMap<i32, Host>>,
+    known_epochs: RefCell<BTreeMap<Host, i32>>,
+    is_over: Cell<bool>,
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let PartitionId { topic, index } = self.id;
+        write!(out, "{}-{index} ({:.4})", self.topic, topic.to_string())
+    }
+}
+
+/// The header as its producer sent it.
+fn unplaced(header: &BatchHeader) -> [u8; HEADER_BYTES] {
+    let mut header = *header;
+    header.assign(0, 0);
+    *header.as_bytes()
+}
+
+fn describe(header: &BatchHeader) -> String {
+    format!(
+        "{}..={} of epoch {} (producer {}, sequence {})",
+        header.base_offset(),
+        header.last_offset(),
+        header.leader_epoch(),
+        header.producer_id(),
+        header.base_sequence()
+    )
+}
+
+impl History {
+    pub fn new(world: &Rc<World>, topic: &Topic, id: PartitionId) -> Rc<History> {
+        Rc::new(History {
+            id,
+            is_internal: topic.is_internal(),
+            topic: topic.name.to_string(),
+            world: world.clone(),
+            batches: RefCell::default(),
+            sent: RefCell::default(),
+            next_sequences: RefCell::default(),
+            start_offset: Cell::new(0),
+            leaders: RefCell::default(),
+            known_epochs: RefCell::default(),
+            is_over: Cell::new(false),
+        })
+    }
+
+    /// Its topic has been deleted. Nothing more is recorded, so nothing more can be checked.
+    pub fn end(&self) {
+        tracing::info!("stored: {self} is deleted");
+        self.is_over.set(true);
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_over.get()
+    }
+
+    pub fn fail(&self, invariant: Invariant, detail: String) {
+        if !self.is_over() {
+            self.world.fail(invariant, format!("{self} {detail}"));
+        }
+    }
+
+    pub fn batch_count(&self) -> usize {
+        self.batches.borrow().len()
+    }
+
+    pub fn start_offset(&self) -> i64 {
+        self.start_offset.get()
+    }
+
+    pub fn end_offset(&self) -> i64 {
+        let batches = self.batches.borrow();
+        batches.last().map_or(0, |last| last.last_offset() + 1)
+    }
+
+    fn batch_at(&self, offset: i64) -> Option<BatchHeader> {
+        let batches = self.batches.borrow();
+        let found = batches.binary_search_by_key(&offset, BatchHeader::base_offset);
+        found.ok().map(|index| batches[index])
+    }
+
+    pub fn has(&self, header: &BatchHeader) -> bool {
+        self.batch_at(header.base_offset()).as_ref() == Some(header)
+    }
+
+    /// Whether the broker has heard of every epoch in which something was committed. One that has
+    /// not may still think that it leads, and answer from its old log.
+    pub fn is_up_to_date(&self, host: Host) -> bool {
+        let last = self.batches.borrow().last().map(BatchHeader::leader_epoch);
+        self.known_epochs.borrow().get(&host).copied() >= last
+    }
+
+    pub fn on_epoch_known(&self, epoch: i32, host: Host) {
+        self.known_epochs.borrow_mut().insert(host, epoch);
+    }
+
+    pub fn on_led(&self, epoch: i32, host: Host) {
+        let first = *self.leaders.borrow_mut().entry(epoch).or_insert(host);
+        if first != host {
+            let detail = format!("is led by {first} and by {host} in epoch {epoch}");
+            self.fail(Invariant::Metadata, detail);
+        }
+    }
+
+    pub fn on_started_at(&self, offset: i64, host: Host) {
+        self.start_offset.update(|start| start.max(offset));
+        if offset > self.end_offset() {
+            let detail = format!("starts at {offset} on broker {host}, past what is committed");
+            self.fail(Invariant::ReplicasAgree, detail);
+        }
+    }
+
+    pub fn on_sent(&self, header: &BatchHeader) {
+        self.sent.borrow_mut().insert(unplaced(header));
+    }
+
+    /// The batch is below the high watermark of `host`.
+    pub fn on_committed(&self, header: &BatchHeader, host: Host) {
+        if header.base_offset() != self.end_offset() {
+            let committed = self.batch_at(header.base_offset());
+            let detail = format!(
+                "has {} committed on broker {host}, where it had {:?}",
+                describe(header),
+                committed.as_ref().map(describe)
+            );
+            return self.fail(Invariant::ReplicasAgree, detail);
+        }
+        self.batches.borrow_mut().push(*header);
+        let is_awaited = self.sent.borrow_mut().remove(&unplaced(header));
+        let mut sequences = self.next_sequences.borrow_mut();
+        let expected = sequences.insert(header.producer_id(), header.last_sequence() + 1);
+        let is_next = !header.has_producer_id() || header.base_sequence() == expected.unwrap_or(0);
+        if !(self.is_internal || (is_awaited && is_next)) {
+            let detail = format!(
+                "has committed {}, which is a copy, a stranger, or not sequence {expected:?}",
+                describe(header)
+            );
+            self.fail(Invariant::OnceAndInOrder, detail);
+        }
+    }
+
+    pub fn on_acknowledged(&self, header: &BatchHeader, offset: i64) {
+        let committed = self.batch_at(offset);
+        if committed.as_ref().map(unplaced) != Some(unplaced(header)) {
+            let detail = format!(
+                "acknowledged sequence {} of producer {} at {offset}, but has committed {:?} there",
+                header.base_sequence(),
+                header.producer_id(),
+                committed.as_ref().map(describe)
+            );
+            self.fail(Invariant::NoLostWrite, detail);
+        }
+    }
+
+    pub fn on_consumed(&self, header: &BatchHeader, body: &[u8], position: i64) {
+        if !(header.base_offset() == position && self.has(header) && header.crc_matches(body)) {
+            let detail = format!(
+                "gave {} to a consumer at {position}, but has committed {:?} there",
+                describe(header),
+                self.batch_at(position).as_ref().map(describe)
+            );
+            self.fail(Invariant::ReadsAreCommitted, detail);
+        }
+    }
+}
