@@ -114,13 +114,16 @@ pub enum Done {
 pub struct DirEntry {
     pub name: String,
     pub len: u64,
+    pub is_dir: bool,
 }
 
-/// Nothing here blocks, except the two calls that only recovery makes, before the shard serves.
+/// Nothing here blocks, except `list_dir`, which a shard calls only before it serves.
 pub trait Driver {
     fn now(&self) -> Instant;
     /// Milliseconds since the Unix epoch.
     fn wall_ms(&self) -> i64;
+    /// Fit for secrets.
+    fn random(&self) -> u128;
 
     /// Starts `op`. Its result comes back through [`Reactor::complete`](super::Reactor::complete).
     fn submit(&self, token: Token, op: Op);
@@ -134,6 +137,10 @@ pub trait Driver {
     /// Sends what the socket has room for from a range that [`Driver::is_cached`].
     fn send_file(&self, socket: &Handle, file: &Handle, range: Range<u64>) -> io::Result<usize>;
     fn peer_address(&self, socket: &Handle) -> io::Result<SocketAddr>;
+    fn resolve(&self, host: &str, port: u16) -> LocalBoxFuture<'static, io::Result<SocketAddr>>;
+    /// Starts connecting. Once the socket is writable, [`Driver::take_error`] has the outcome.
+    fn connect(&self, address: SocketAddr) -> io::Result<Handle>;
+    fn take_error(&self, socket: &Handle) -> io::Result<()>;
 
     /// Whether the range can be read without waiting for the disk.
     fn is_cached(&self, file: &Handle, range: Range<u64>) -> bool;
@@ -145,6 +152,7 @@ pub trait Driver {
 
     /// Blocks.
     fn list_dir(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
-    /// Blocks.
-    fn truncate(&self, file: &Handle, len: u64) -> io::Result<()>;
+    fn truncate(&self, file: &Handle, len: u64) -> LocalBoxFuture<'static, io::Result<()>>;
+    /// Removes a directory and all in it, in the background.
+    fn remove_tree(&self, dir: PathBuf);
 }

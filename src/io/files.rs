@@ -1,4 +1,4 @@
-//! File operations as `async` functions that finish short reads and writes.
+//! Operations as `async` functions that finish short reads and writes.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -23,6 +23,13 @@ impl Io {
             Done::Opened(handle) => Ok(handle),
             other => unreachable!("an open gave {other:?}"),
         }
+    }
+
+    pub async fn connect(&self, host: &str, port: u16) -> io::Result<Handle> {
+        let socket = self.driver().connect(self.driver().resolve(host, port).await?)?;
+        self.run(Op::AwaitWritable { socket: socket.clone() }).await?;
+        self.driver().take_error(&socket)?;
+        Ok(socket)
     }
 
     pub async fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Handle> {

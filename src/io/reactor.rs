@@ -57,6 +57,10 @@ impl Io {
         self.0.wall_ms.get()
     }
 
+    pub fn random(&self) -> u128 {
+        self.0.driver.random()
+    }
+
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.0.spawned.borrow_mut().push(Box::pin(task));
         self.0.doorbell.ring();

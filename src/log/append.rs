@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::journal::Origin;
 use super::progress::Route;
 use super::segment::{Piece, Segment};
 use super::upkeep::Chore;
@@ -29,6 +30,9 @@ impl Log {
         epoch: LeaderEpoch,
     ) -> Result<Appended, LogError> {
         let (mut header, body) = batch.into_parts();
+        if header.size() as u64 > self.config().segment_bytes {
+            return Err(LogError::LargerThanSegment);
+        }
         self.check_writable(header.size())?;
         let base_offset = {
             let state = self.state.borrow();
@@ -55,12 +59,21 @@ impl Log {
         })
     }
 
+    /// Appends a batch from the leader's log, which has its offsets and has been checked there.
+    pub fn append_replica(self: &Rc<Self>, header: &BatchHeader, body: Bytes) -> Result<(), LogError> {
+        self.check_writable(header.size())?;
+        let end = self.log_end();
+        if header.base_offset() != end.offset || header.last_offset() < end.offset || header.leader_epoch() < end.last_epoch {
+            return Err(LogError::NotNext);
+        }
+        self.place(header, body);
+        Ok(())
+    }
+
     fn check_writable(&self, size: usize) -> Result<(), LogError> {
         self.check_readable()?;
         if self.storage.is_stopping() {
             Err(LogError::Stopping)
-        } else if size as u64 > self.config().segment_bytes {
-            Err(LogError::LargerThanSegment)
         } else if self.health.get() == Health::Stalled
             || !(self.spec.is_internal || self.disk.has_room(self.io(), size))
         {
@@ -83,10 +96,11 @@ impl Log {
         }
         self.disk.on_appended(header.size());
         let is_durable = self.has_flush_policy();
+        let origin = Origin { id: self.spec.id, generation: self.state.borrow().generation, previous_epoch: self.log_end().last_epoch };
         let entry = self
             .storage
             .journal()
-            .and_then(|journal| journal.append(self.spec.id, header, &body, is_durable));
+            .and_then(|journal| journal.append(origin, header, &body, is_durable));
         let journal_lap = entry.as_ref().map(|entry| entry.lap);
         let must_flush = self.count_towards_flush(header);
 
@@ -94,8 +108,9 @@ impl Log {
             |State {
                  segments,
                  progress,
-                 producers,
+                 producers, epochs, ..
              }| {
+                epochs.note(header.leader_epoch(), header.base_offset());
                 producers.apply(header, now_ms);
                 let segment = segments.back_mut().expect("a log has an active segment");
                 let start = segment.end();

@@ -2,7 +2,8 @@
 //! all of that was on the disk. Recovery trusts it, and reads only what came later.
 //!
 //! ```text
-//! version (4)  segment count (4)  segments (80 each)  producers  crc32c of all that (4)
+//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments (80 each)
+//! epochs  producers  crc32c of all that (4)
 //! ```
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
@@ -10,7 +11,8 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use super::index::Index;
 use super::segment::{Segment, Summary};
 use super::{RecoveryError, State};
-use crate::replica::Producers;
+use super::progress::Mark;
+use crate::replica::{Epochs, Producers, SnapshotError};
 
 pub const FILE_NAME: &str = "checkpoint";
 pub const TEMPORARY_FILE_NAME: &str = "checkpoint.tmp";
@@ -18,13 +20,27 @@ const VERSION: u32 = 1;
 
 #[derive(Default)]
 pub struct Checkpoint {
+    pub generation: u64,
+    pub committed: Mark,
     pub segments: Vec<Segment>,
+    pub epochs: Epochs,
     pub producers: Producers,
 }
 
+/// One that describes no segment, so that any may be removed.
+pub fn encode_blank(generation: u64) -> Bytes {
+    let mut state = State::empty(0, 0, generation);
+    state.segments.clear();
+    encode(&state)
+}
+
 pub fn encode(state: &State) -> Bytes {
-    let mut out = Vec::new();
+    let (mut out, committed) = (Vec::new(), state.progress.committed());
     out.put_u32(VERSION);
+    out.put_u64(state.generation);
+    out.put_i64(committed.offset);
+    out.put_i64(committed.segment);
+    out.put_u32(committed.position);
     out.put_u32(state.segments.len() as u32);
     for segment in &state.segments {
         let summary = &segment.summary;
@@ -41,6 +57,7 @@ pub fn encode(state: &State) -> Bytes {
         out.put_u32(segment.offsets.size());
         out.put_u32(segment.times.size());
     }
+    state.epochs.encode(&mut out);
     state.producers.encode(&mut out);
     out.put_u32(crc32c::crc32c(&out));
     out.into()
@@ -59,14 +76,17 @@ pub fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
         Ok(version) => return Err(RecoveryError::NewerFormat { version }),
         Err(_) => return Ok(None),
     }
-    let segments = bytes
-        .try_get_u32()
-        .and_then(|count| (0..count).map(|_| decode_segment(&mut bytes)).collect());
-    let parts = segments.ok().zip(Producers::decode(&mut bytes).ok());
-    Ok(parts.map(|(segments, producers)| Checkpoint {
-        segments,
-        producers,
-    }))
+    Ok(decode_fields(&mut bytes).ok())
+}
+
+fn decode_fields(bytes: &mut &[u8]) -> Result<Checkpoint, SnapshotError> {
+    Ok(Checkpoint {
+        generation: bytes.try_get_u64()?,
+        committed: Mark { offset: bytes.try_get_i64()?, segment: bytes.try_get_i64()?, position: bytes.try_get_u32()? },
+        segments: (0..bytes.try_get_u32()?).map(|_| decode_segment(bytes)).collect::<Result<_, _>>()?,
+        epochs: Epochs::decode(bytes)?,
+        producers: Producers::decode(bytes)?,
+    })
 }
 
 fn decode_segment(bytes: &mut &[u8]) -> Result<Segment, TryGetError> {

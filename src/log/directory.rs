@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::{Health, Log};
+use crate::io::Io;
 use crate::metadata::TopicId;
 
 /// Kafka's file, in Kafka's format.
 pub const ID_FILE_NAME: &str = "partition.metadata";
 const ID_FILE_PREFIX: &str = "version: 0\ntopic_id: ";
+const ID_FILE_BYTES_MAX: u64 = 1024;
 
 pub fn partition_dir(data_dir: &Path, topic: &str, index: i32) -> PathBuf {
     data_dir.join(format!("{topic}-{index}"))
@@ -25,38 +27,30 @@ pub struct Found {
     pub id: Option<TopicId>,
 }
 
-/// Blocks, so it is for the thread that starts the broker.
-pub fn scan_partition_dirs(data_dir: &Path) -> io::Result<Vec<Found>> {
+/// Blocks, so it is for the control thread.
+pub async fn scan_partition_dirs(io: &Io, data_dir: &Path) -> io::Result<Vec<Found>> {
     let mut found = Vec::new();
-    for entry in std::fs::read_dir(data_dir)? {
-        let dir = entry?.path();
-        let parts = dir
-            .file_name()
-            .and_then(|name| name.to_str()?.rsplit_once('-'));
-        if let Some((topic, Ok(index))) =
-            parts.map(|(topic, index)| (topic.to_owned(), index.parse()))
+    for entry in io.driver().list_dir(data_dir)? {
+        let dir = data_dir.join(&entry.name);
+        let parts = entry.name.rsplit_once('-');
+        if let Some((topic, Ok(index))) = parts.map(|(topic, index)| (topic.to_owned(), index.parse()))
             && dir == partition_dir(data_dir, &topic, index)
-            && dir.is_dir()
+            && entry.is_dir
         {
-            let id = match std::fs::read(dir.join(ID_FILE_NAME)) {
-                Ok(contents) => parse_id(&contents),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                Err(error) => return Err(error),
+            let id = match io.driver().list_dir(&dir)?.iter().find(|file| file.name == ID_FILE_NAME) {
+                Some(file) => parse_id(&io.read_file(&dir.join(ID_FILE_NAME), file.len.min(ID_FILE_BYTES_MAX)).await?),
+                None => None,
             };
-            found.push(Found {
-                dir,
-                topic,
-                index,
-                id,
-            });
+            found.push(Found { dir, topic, index, id });
         }
     }
     Ok(found)
 }
 
-/// Gives a directory the id that a crash kept from it. Blocks.
-pub fn write_topic_id(dir: &Path, id: TopicId) -> io::Result<()> {
-    std::fs::write(dir.join(ID_FILE_NAME), format!("{ID_FILE_PREFIX}{id}"))
+/// It is left unsynced.
+pub async fn write_topic_id(io: &Io, dir: &Path, id: TopicId) -> io::Result<()> {
+    let contents = format!("{ID_FILE_PREFIX}{id}");
+    io.write_file(&dir.join(ID_FILE_NAME), contents.into()).await.map(drop)
 }
 
 fn parse_id(contents: &[u8]) -> Option<TopicId> {
@@ -71,11 +65,7 @@ fn parse_id(contents: &[u8]) -> Option<TopicId> {
 impl Log {
     pub(super) async fn make_dir(&self) -> io::Result<()> {
         self.io().make_dir(&self.spec.dir).await?;
-        let contents = format!("{ID_FILE_PREFIX}{}", self.spec.id.topic);
-        self.io()
-            .write_file(&self.spec.dir.join(ID_FILE_NAME), contents.into())
-            .await
-            .map(drop)
+        write_topic_id(self.io(), &self.spec.dir, self.spec.id.topic).await
     }
 
     /// Ends the log, and gives its directory once nothing more will be written there.
@@ -86,10 +76,10 @@ impl Log {
         self.changed.until(is_idle).await;
 
         let mut state = self.state.borrow_mut();
+        self.disk.on_settled(state.unstored_bytes());
         for segment in &mut state.segments {
             self.close_files(segment.base_offset);
-            self.disk
-                .on_settled((segment.summary.size - segment.stored.unwrap_or(0)).into());
+            
             segment.tail.clear();
         }
         // A deleted log may be referred to for a while, and must not hold journal chunks meanwhile.

@@ -81,10 +81,11 @@ impl Storage {
                 let state = log.state.borrow();
                 let (end, journal_covers) = (state.end().offset, state.progress.journal_covers());
                 let is_flushed = state.progress.flushed() >= end;
+                let generation = state.generation;
                 drop(state);
                 match (is_flushed, journal_covers) {
                     (true, _) => {}
-                    (false, true) => covered.push((log, end)),
+                    (false, true) => covered.push((log, generation, end)),
                     (false, false) => log.request(Chore::Sync),
                 }
             }
@@ -92,8 +93,11 @@ impl Storage {
                 continue;
             };
             let is_synced = journal.sync().await.is_ok();
-            for (log, end) in covered {
-                if is_synced {
+            for (log, generation, end) in covered {
+                if log.state.borrow().generation != generation {
+                    // It was truncated meanwhile, so the offset may now name other records.
+                    log.flush();
+                } else if is_synced {
                     log.advance(|state| state.progress.on_flushed(end));
                 } else {
                     log.request(Chore::Sync);

@@ -4,6 +4,7 @@
 //! fill a page or the log is checkpointed, so a quiet partition writes one file and not three.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -24,6 +25,24 @@ pub struct Index {
 pub struct Entry {
     pub key: i64,
     pub value: u32,
+    /// The size of the index up to and with this entry.
+    pub end_bytes: u32,
+}
+
+/// A look-up finds the last entry whose key, or whose value, is at most this.
+#[derive(Clone, Copy, Debug)]
+pub enum Probe {
+    Key(i64),
+    Value(i64),
+}
+
+impl Probe {
+    fn reaches(self, entry: Entry) -> bool {
+        match self {
+            Probe::Key(key) => entry.key <= key,
+            Probe::Value(value) => i64::from(entry.value) <= value,
+        }
+    }
 }
 
 /// Where the answer to a look-up is.
@@ -79,14 +98,22 @@ impl Index {
         self.pending = self.pending.split_off(bytes);
     }
 
-    /// Looks for the last entry whose key is at most `key`.
-    pub fn floor(&self, key: i64) -> Lookup {
+    /// Drops what follows `last`. True if the file has some of that.
+    pub fn cut_after(&mut self, last: Option<Entry>) -> bool {
+        let size = last.map_or(0, |entry| entry.end_bytes);
+        self.pending.truncate(size.saturating_sub(self.stored_bytes) as usize);
+        let cuts_file = size < self.stored_bytes;
+        self.stored_bytes = self.stored_bytes.min(size);
+        cuts_file
+    }
+
+    pub fn floor(&self, probe: Probe) -> Lookup {
         let key_bytes = usize::from(self.key_bytes);
-        match floor(&self.pending, key_bytes, key) {
+        match floor(&self.pending, self.stored_bytes.into(), key_bytes, probe) {
             None if self.stored_bytes > 0 => Lookup::InFile(FileSearch {
                 key_bytes,
                 entries: u64::from(self.stored_bytes) / (key_bytes + VALUE_BYTES) as u64,
-                key,
+                probe,
             }),
             found => Lookup::Found(found),
         }
@@ -96,45 +123,46 @@ impl Index {
 pub struct FileSearch {
     key_bytes: usize,
     entries: u64,
-    key: i64,
+    probe: Probe,
 }
 
 impl FileSearch {
     /// Bisects entry by entry down to one page, and that page in memory.
     pub async fn run(self, io: &Io, file: &Handle) -> io::Result<Option<Entry>> {
         let width = (self.key_bytes + VALUE_BYTES) as u64;
+        let search = async |entries: Range<u64>| {
+            let bytes = io.read(file, entries.start * width..entries.end * width).await?;
+            Ok(floor(&bytes, entries.start * width, self.key_bytes, self.probe))
+        };
         let (mut low, mut high) = (0, self.entries);
         while (high - low) * width > PAGE_BYTES as u64 {
             let middle = low.midpoint(high);
-            let entry = io.read(file, middle * width..(middle + 1) * width).await?;
-            if number(&entry[..self.key_bytes]) <= self.key {
-                low = middle;
-            } else {
-                high = middle;
+            match search(middle..middle + 1).await? {
+                Some(_) => low = middle,
+                None => high = middle,
             }
         }
-        let page = io.read(file, low * width..high * width).await?;
-        Ok(floor(&page, self.key_bytes, self.key))
+        search(low..high).await
     }
 }
 
-fn floor(entries: &[u8], key_bytes: usize, key: i64) -> Option<Entry> {
+/// `entries` lie at `position` of their index.
+fn floor(entries: &[u8], position: u64, key_bytes: usize, probe: Probe) -> Option<Entry> {
     let width = key_bytes + VALUE_BYTES;
-    let entry = |index: usize| entries[index * width..][..width].split_at(key_bytes);
+    let entry = |index: usize| {
+        let (key, value) = entries[index * width..][..width].split_at(key_bytes);
+        Entry { key: number(key), value: number(value) as u32, end_bytes: position as u32 + ((index + 1) * width) as u32 }
+    };
     let (mut low, mut high) = (0, entries.len() / width);
     while low < high {
         let middle = low.midpoint(high);
-        if number(entry(middle).0) <= key {
+        if probe.reaches(entry(middle)) {
             low = middle + 1;
         } else {
             high = middle;
         }
     }
-    let (key, value) = entry(low.checked_sub(1)?);
-    Some(Entry {
-        key: number(key),
-        value: number(value) as u32,
-    })
+    low.checked_sub(1).map(entry)
 }
 
 fn number(big_endian: &[u8]) -> i64 {
@@ -163,7 +191,7 @@ mod tests {
     fn a_look_up_finds_the_last_entry_not_above_its_key() {
         let mut index = Index::of_times(0);
         (1..=5).for_each(|step| index.push(step * 10, step as u32));
-        let found = |index: &Index, key| match index.floor(key) {
+        let found = |index: &Index, key| match index.floor(Probe::Key(key)) {
             Lookup::Found(entry) => Ok(entry.map(|entry| entry.value)),
             Lookup::InFile(search) => Err(search.entries),
         };

@@ -6,11 +6,12 @@
 //!
 //! ```text
 //! file header:  magic (8)  version (4)  salt (8)  crc32c (4)          in the first page
-//! entry:        crc32c (4)  topic id (16)  partition (4)  record batch     from a chunk's start
+//! entry:        crc32c (4)  topic id (16)  partition (4)  generation (8)  previous epoch (4)  batch
 //! ```
 //!
-//! An entry's checksum covers the salt, the partition and the batch's header, which has the checksum
-//! of the rest. Every start replays the journal and then picks a new salt, which voids all entries.
+//! Entries run from a chunk's start. A checksum covers the salt, the fields and the batch's header,
+//! which has the checksum of the rest.
+//! Every start replays the journal and then picks a new salt, which voids all entries.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,24 +20,23 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 use futures::future::try_join_all;
 
-use super::RecoveryError;
 use crate::io::buffer::{Chunk, Hold};
 use crate::io::{Handle, Io, Op, OpenMode, ShardId, Span};
-use crate::metadata::{PartitionId, TopicId};
+use crate::metadata::PartitionId;
 use crate::records::{BatchHeader, HEADER_BYTES};
 
 /// No partition's directory can have such a name, since those end in a number.
-const FILE_SUFFIX: &str = ".journal";
-const MAGIC: &[u8; 8] = b"TRJOURNL";
-const VERSION: u32 = 1;
-const FILE_HEADER_BYTES: usize = 24;
+pub(super) const FILE_SUFFIX: &str = ".journal";
+pub(super) const MAGIC: &[u8; 8] = b"TRJOURNL";
+pub(super) const VERSION: u32 = 1;
+pub(super) const FILE_HEADER_BYTES: usize = 24;
 /// The largest page size in use, so that chunks start on a page.
 const FIRST_CHUNK_START: usize = 64 * 1024;
-const CHUNK_BYTES: usize = 1024 * 1024;
-const ENTRY_HEADER_BYTES: usize = 24;
+pub(super) const CHUNK_BYTES: usize = 1024 * 1024;
+pub(super) const ENTRY_HEADER_BYTES: usize = 36;
 /// A larger batch is cheaper to write straight to its segment.
 const BATCH_MAX_BYTES: usize = 128 * 1024;
 /// Chunks kept ready, so that a burst does not outrun the worker that prepares them.
@@ -46,12 +46,12 @@ pub fn journal_path(data_dir: &Path, shard: ShardId) -> PathBuf {
     data_dir.join(format!("shard-{shard}{FILE_SUFFIX}"))
 }
 
-fn chunk_ranges(file_bytes: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn chunk_ranges(file_bytes: usize) -> impl Iterator<Item = Range<usize>> {
     (0..file_bytes / CHUNK_BYTES)
         .map(|index| (index * CHUNK_BYTES).max(FIRST_CHUNK_START)..(index + 1) * CHUNK_BYTES)
 }
 
-fn file_header(salt: u64) -> Bytes {
+pub(super) fn file_header(salt: u64) -> Bytes {
     let mut header = MAGIC.to_vec();
     header.put_u32(VERSION);
     header.put_u64(salt);
@@ -69,16 +69,27 @@ async fn write_file_header(io: &Io, file: &Handle, salt: u64) -> io::Result<()> 
     .await
 }
 
-fn entry_header(salt: u64, id: PartitionId, batch: &BatchHeader) -> [u8; ENTRY_HEADER_BYTES] {
-    let mut covered = [0; 8 + 20 + HEADER_BYTES];
+/// Which log an entry is of, and which history of that log.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub id: PartitionId,
+    pub generation: u64,
+    /// The leader epoch of the batch before this one.
+    pub previous_epoch: i32,
+}
+
+pub(super) fn entry_header(salt: u64, origin: Origin, batch: &BatchHeader) -> [u8; ENTRY_HEADER_BYTES] {
+    let mut covered = [0; 4 + ENTRY_HEADER_BYTES + HEADER_BYTES];
     let mut rest = &mut covered[..];
     rest.put_u64(salt);
-    rest.put_slice(id.topic.0.as_bytes());
-    rest.put_i32(id.index);
+    rest.put_slice(origin.id.topic.0.as_bytes());
+    rest.put_i32(origin.id.index);
+ rest.put_u64(origin.generation);
+ rest.put_i32(origin.previous_epoch);
     rest.put_slice(batch.as_bytes());
     let mut header = [0; ENTRY_HEADER_BYTES];
     header[..4].copy_from_slice(&crc32c::crc32c(&covered).to_be_bytes());
-    header[4..].copy_from_slice(&covered[8..28]);
+    header[4..].copy_from_slice(&covered[8..4 + ENTRY_HEADER_BYTES]);
     header
 }
 
@@ -126,7 +137,7 @@ impl Journal {
         })
         .await?;
         write_file_header(io, &file, salt).await?;
-        io.driver().truncate(&file, bytes as u64)?;
+        io.driver().truncate(&file, bytes as u64).await?;
         io.sync_dir(path.parent().expect("a journal is in a data directory"))
             .await?;
 
@@ -164,8 +175,7 @@ impl Journal {
 
     /// `None` if the batch is too large, or if there is no room for it just now.
     pub fn append(
-        self: &Rc<Self>,
-        id: PartitionId,
+        self: &Rc<Self>, origin: Origin,
         header: &BatchHeader,
         body: &[u8],
         is_durable: bool,
@@ -181,7 +191,7 @@ impl Journal {
         let chunk = &mut chunks.all[*chunks.ready.front()?];
         let listed_to = *chunks.listed_to.get_or_insert(chunk.position());
         let entry = chunk.append(&[
-            &entry_header(self.salt, id, header),
+            &entry_header(self.salt, origin, header),
             header.as_bytes(),
             body,
         ]);
@@ -287,94 +297,3 @@ impl Chunks {
     }
 }
 
-/// A batch found in a journal at the start.
-pub struct JournalEntry {
-    pub id: PartitionId,
-    pub header: BatchHeader,
-    pub body: Bytes,
-}
-
-/// The journals in a data directory and their sizes, also of shards that no longer exist. Blocks.
-pub fn list_journals(data_dir: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
-    let mut journals = Vec::new();
-    for entry in std::fs::read_dir(data_dir)? {
-        let entry = entry?;
-        if entry
-            .file_name()
-            .as_encoded_bytes()
-            .ends_with(FILE_SUFFIX.as_bytes())
-        {
-            journals.push((entry.path(), entry.metadata()?.len()));
-        }
-    }
-    Ok(journals)
-}
-
-/// Removes a journal that has been replayed, so that no later start can see it again. Blocks.
-pub fn discard_journal(path: &Path) -> io::Result<()> {
-    std::fs::remove_file(path)?;
-    std::fs::File::open(path.parent().expect("a journal is in a data directory"))?.sync_all()
-}
-
-/// Every whole entry, in no particular order. Many are of batches that their segments have too.
-pub async fn read_journal(
-    io: &Io,
-    path: &Path,
-    len: u64,
-) -> Result<Vec<JournalEntry>, RecoveryError> {
-    let mut entries = Vec::new();
-    if len < CHUNK_BYTES as u64 {
-        return Ok(entries);
-    }
-    let file = io.open(path, OpenMode::Existing).await?;
-    let header = io.read(&file, 0..FILE_HEADER_BYTES as u64).await?;
-    // A crash came between allocating the file and writing its header.
-    if header.iter().all(|byte| *byte == 0) {
-        return Ok(entries);
-    }
-    let mut fields = &header[MAGIC.len()..];
-    let (version, salt) = (fields.get_u32(), fields.get_u64());
-    if header.starts_with(MAGIC) && version > VERSION {
-        return Err(RecoveryError::NewerFormat { version });
-    }
-    if header != file_header(salt) {
-        return Err(RecoveryError::DamagedJournal);
-    }
-    for range in chunk_ranges(len as usize) {
-        let (start, end) = (range.start as u64, range.end as u64);
-        let head = io
-            .read(
-                &file,
-                start..start + (ENTRY_HEADER_BYTES + HEADER_BYTES) as u64,
-            )
-            .await?;
-        if parse_head(salt, &head).is_some() {
-            let mut rest = io.read(&file, start..end).await?;
-            entries.extend(std::iter::from_fn(|| next_entry(salt, &mut rest)));
-        }
-    }
-    Ok(entries)
-}
-
-fn parse_head(salt: u64, bytes: &[u8]) -> Option<(PartitionId, BatchHeader)> {
-    let (stated, batch) = bytes.split_at_checked(ENTRY_HEADER_BYTES)?;
-    let header = BatchHeader::parse(batch).ok()?;
-    let mut fields = &stated[4..];
-    let id = PartitionId {
-        topic: TopicId(uuid::Uuid::from_u128(fields.get_u128())),
-        index: fields.get_i32(),
-    };
-    (stated == entry_header(salt, id, &header)).then_some((id, header))
-}
-
-fn next_entry(salt: u64, rest: &mut Bytes) -> Option<JournalEntry> {
-    let (id, header) = parse_head(salt, rest)?;
-    let size = ENTRY_HEADER_BYTES + header.size();
-    let body = (size <= rest.len()).then(|| {
-        rest.split_to(size)
-            .split_off(ENTRY_HEADER_BYTES + HEADER_BYTES)
-    })?;
-    header
-        .crc_matches(&body)
-        .then_some(JournalEntry { id, header, body })
-}

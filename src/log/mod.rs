@@ -1,13 +1,14 @@
 //! A partition's records, in Kafka's segment files behind the shard's journal.
 //!
-//! A batch passes these points, each of which only moves forward:
+//! A batch passes these points, which only a follower's truncation moves back:
 //!
 //! - *appended*: it has its offsets, and its bytes are in its segment's tail in memory;
 //! - *written*: the kernel holds it and all before it, in the journal or in the segment file, so it
 //!   outlives the process;
 //! - *flushed*: the disk holds it and all before it, in either place, so it outlives the host;
-//! - *committed*: written, and flushed too where `flush.messages` says so. Only now is it
-//!   acknowledged or read.
+//! - *settled*: written, and flushed too where `flush.messages` says so. Only now does it count as
+//!   this replica's, or go to followers;
+//! - *committed*: settled on every replica in the ISR. Only now do consumers see it.
 //!
 //! Apart from those, it is *stored* once it is in the segment file and *synced* once that file is.
 
@@ -22,9 +23,11 @@ mod open_files;
 mod progress;
 mod read;
 mod recovery;
+mod replay;
 mod seek;
 mod segment;
 mod storage;
+mod truncate;
 mod upkeep;
 mod write_behind;
 
@@ -37,7 +40,8 @@ use std::sync::Arc;
 
 pub use append::Appended;
 pub use directory::{Found, partition_dir, scan_partition_dirs, write_topic_id};
-pub use journal::{JournalEntry, discard_journal, journal_path, list_journals, read_journal};
+pub use journal::journal_path;
+pub use replay::{JournalEntry, discard_journal, list_journals, read_journal};
 pub use read::Read;
 pub use recovery::RecoveryError;
 pub use seek::TimedOffset;
@@ -45,8 +49,8 @@ pub use storage::{Storage, StorageConfig};
 
 use crate::config::LogConfig;
 use crate::io::{Handle, Io, OpenMode, Signal};
-use crate::metadata::PartitionId;
-use crate::replica::{Producers, SequenceError};
+use crate::metadata::{LogEnd, PartitionId};
+use crate::replica::{Agreement, Epochs, Producers, SequenceError};
 use disk::Disk;
 use progress::{Mark, Progress};
 use segment::{FileKind, Segment};
@@ -68,6 +72,8 @@ pub enum LogError {
     LargerThanSegment,
     #[error("the offset is outside the log")]
     OffsetOutOfRange,
+    #[error("the batch does not follow the log's last")]
+    NotNext,
     #[error(transparent)]
     Sequence(#[from] SequenceError),
     #[error("cannot read the log: {0}")]
@@ -118,9 +124,32 @@ struct State {
     segments: VecDeque<Segment>,
     progress: Progress,
     producers: Producers,
+    epochs: Epochs,
+    /// Rises at each truncation, and tells the journal's entries from before and after it apart.
+    generation: u64,
 }
 
 impl State {
+    fn empty(offset: i64, now_ms: i64, generation: u64) -> State {
+        let segment = Segment::new(offset, now_ms);
+        State {
+            progress: Progress::new(segment.end(), 0, segment.end()),
+            segments: VecDeque::from([segment]),
+            producers: Producers::default(),
+            epochs: Epochs::default(),
+            generation,
+        }
+    }
+
+    fn segment_base(&self, offset: i64) -> i64 {
+        self.segments[self.segment_index(offset)].base_offset
+    }
+
+    fn unstored_bytes(&self) -> u64 {
+        let unstored = |segment: &Segment| u64::from(segment.summary.size - segment.stored.unwrap_or(0));
+        self.segments.iter().map(unstored).sum()
+    }
+
     fn active(&mut self) -> &mut Segment {
         self.segments
             .back_mut()
@@ -145,24 +174,18 @@ impl State {
             - 1
     }
 
-    /// `None` once retention has deleted it.
+    /// `None` once retention or a truncation has taken it.
     fn segment(&mut self, base_offset: i64) -> Option<&mut Segment> {
         let index =
             (base_offset >= self.start_offset()).then(|| self.segment_index(base_offset))?;
-        Some(&mut self.segments[index])
+        Some(&mut self.segments[index]).filter(|segment| segment.base_offset == base_offset)
     }
 }
 
 impl Log {
     /// A log with no records. It has no directory until it has something to put there.
     pub fn empty(storage: &Rc<Storage>, spec: LogSpec) -> Rc<Log> {
-        let segment = Segment::new(0, storage.io.wall_ms());
-        let state = State {
-            progress: Progress::new(segment.end(), 0),
-            segments: VecDeque::from([segment]),
-            producers: Producers::default(),
-        };
-        Log::new(storage, spec, state)
+        Log::new(storage, spec, State::empty(0, storage.io.wall_ms(), 0))
     }
 
     fn new(storage: &Rc<Storage>, spec: LogSpec, state: State) -> Rc<Log> {
@@ -189,20 +212,61 @@ impl Log {
         self.state.borrow().start_offset()
     }
 
-    /// The offset after the last committed record.
+    /// The high watermark: the offset after the last committed record.
     pub fn committed_offset(&self) -> i64 {
         self.state.borrow().progress.committed().offset
     }
 
-    /// Waits until everything below `offset` is committed.
-    pub async fn await_committed(&self, offset: i64) -> Result<(), LogError> {
-        let outcome = || match self.health.get() {
-            Health::Deleted => Some(Err(LogError::Deleted)),
-            _ if self.committed_offset() >= offset => Some(Ok(())),
-            Health::Good => None,
-            Health::Stalled | Health::Failed => Some(Err(LogError::Unfinished)),
-        };
-        self.changed.until(outcome).await
+    pub fn settled_offset(&self) -> i64 {
+        self.state.borrow().progress.settled().offset
+    }
+
+    /// Of all that has been appended.
+    pub fn log_end(&self) -> LogEnd {
+        let state = self.state.borrow();
+        LogEnd { last_epoch: state.epochs.last(), offset: state.end().offset }
+    }
+
+    /// See [`Epochs::at`].
+    pub fn epoch_at(&self, offset: i64) -> Option<LogEnd> {
+        let state = self.state.borrow();
+        state.epochs.at(offset, state.end().offset)
+    }
+
+    /// See [`Epochs::end_of`].
+    pub fn epoch_end(&self, epoch: i32) -> Option<LogEnd> {
+        let state = self.state.borrow();
+        state.epochs.end_of(epoch, state.end().offset)
+    }
+
+    pub fn compare(&self, follower: LogEnd) -> Agreement {
+        let state = self.state.borrow();
+        state.epochs.compare(follower, state.start_offset(), state.end().offset)
+    }
+
+    /// Settled records below `offset` may be committed. A lower offset takes nothing back.
+    pub fn set_replicated(&self, offset: i64) {
+        let before = self.committed_offset();
+        self.state.borrow_mut().progress.set_replicated(offset);
+        if self.committed_offset() > before {
+            self.announce();
+        }
+    }
+
+    /// Puts this log's journal entries after those of any replica that this broker held before
+    /// the partition reached `partition_epoch`.
+    pub fn supersede(&self, partition_epoch: i32) {
+        let generation = &mut self.state.borrow_mut().generation;
+        *generation = (*generation).max((partition_epoch as u64) << 32);
+    }
+
+    /// Whether what has been appended will settle.
+    pub fn check_sound(&self) -> Result<(), LogError> {
+        match self.health.get() {
+            Health::Good => Ok(()),
+            Health::Stalled | Health::Failed => Err(LogError::Unfinished),
+            Health::Deleted => Err(LogError::Deleted),
+        }
     }
 
     pub fn check_readable(&self) -> Result<(), LogError> {
@@ -239,11 +303,11 @@ impl Log {
         }
     }
 
-    /// Applies `change`, and announces it if it committed anything.
+    /// Applies `change`, and announces it if it settled anything.
     fn advance(&self, change: impl FnOnce(&mut State)) {
-        let before = self.committed_offset();
+        let before = self.settled_offset();
         change(&mut self.state.borrow_mut());
-        if self.committed_offset() > before {
+        if self.settled_offset() > before {
             self.announce();
         } else {
             self.changed.notify();
@@ -276,11 +340,22 @@ impl Log {
         }
         let file = self.io().open(&self.path(base_offset, kind), mode).await?;
         // If the log was deleted meanwhile, the path may already be another topic's.
-        if self.health.get() == Health::Deleted || base_offset < self.start_offset() {
+        let is_gone = self.state.borrow_mut().segment(base_offset).is_none();
+        if self.health.get() == Health::Deleted || is_gone {
             return Err(io::ErrorKind::NotFound.into());
         }
         self.storage.files.borrow_mut().insert(key, file.clone());
         Ok(file)
+    }
+
+    async fn remove_files(&self, base_offset: i64) -> io::Result<()> {
+        self.close_files(base_offset);
+        for kind in FileKind::ALL {
+            self.io().unlink(&self.path(base_offset, kind)).await?;
+        }
+        // A read may have opened one meanwhile.
+        self.close_files(base_offset);
+        Ok(())
     }
 
     /// Takes a segment's files out of the cache of open ones.

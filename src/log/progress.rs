@@ -1,8 +1,11 @@
-//! How far a log is written, flushed and committed. It is told what happened, and does no I/O.
+//! How far a log is written, flushed, settled and committed. It is told what happened, and does no I/O.
 
 use std::collections::VecDeque;
 
 use crate::io::buffer::Hold;
+
+/// Past this many, the batches that wait for followers are committed in runs.
+const UNREPLICATED_MAX: usize = 1024;
 
 /// A place between two batches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,11 +52,15 @@ pub struct Progress {
     kept: VecDeque<Kept>,
     unwritten: VecDeque<Barrier>,
     unflushed: VecDeque<Barrier>,
+    /// The other replicas that count hold everything below this.
+    replicated: i64,
+    unreplicated: VecDeque<Barrier>,
 }
 
 impl Progress {
     /// For a log that is stored up to `end`, and synced below the offset `synced`.
-    pub fn new(end: Mark, synced: i64) -> Progress {
+    pub fn new(end: Mark, synced: i64, committed: Mark) -> Progress {
+        let uncommitted = Barrier { start: committed, end_offset: end.offset };
         Progress {
             end,
             synced,
@@ -62,14 +69,44 @@ impl Progress {
             kept: VecDeque::new(),
             unwritten: VecDeque::new(),
             unflushed: VecDeque::new(),
+ replicated: 0,
+ unreplicated: (committed.offset < end.offset).then_some(uncommitted).into_iter().collect(),
         }
     }
 
+    fn first(&self, barriers: &VecDeque<Barrier>) -> Mark {
+        barriers.front().map_or(self.end, |barrier| barrier.start)
+    }
+
+    pub fn settled(&self) -> Mark {
+        self.first(&self.unwritten).min(self.first(&self.unflushed))
+    }
+
     pub fn committed(&self) -> Mark {
-        let first = |barriers: &VecDeque<Barrier>| {
-            barriers.front().map_or(self.end, |barrier| barrier.start)
-        };
-        first(&self.unwritten).min(first(&self.unflushed))
+        self.settled().min(self.first(&self.unreplicated))
+    }
+
+    pub fn set_replicated(&mut self, offset: i64) {
+        self.replicated = offset;
+        while self.unreplicated.pop_front_if(|barrier| barrier.end_offset <= offset).is_some() {}
+        // Batches that had only the disk to wait for must now wait for a follower too.
+        let (start, end_offset) = (self.settled(), self.first(&self.unreplicated).offset);
+        if start.offset.max(offset) < end_offset {
+            self.unreplicated.push_front(Barrier { start, end_offset });
+        }
+    }
+
+    /// The log, all of which was settled, now ends at `end`.
+    pub fn on_truncated(&mut self, end: Mark) {
+        self.end = end;
+        let kept_ends = self.kept.iter_mut().map(|kept| &mut kept.end_offset);
+        self.unreplicated.retain(|barrier| barrier.start.offset < end.offset);
+        let barrier_ends = self.unreplicated.iter_mut().map(|barrier| &mut barrier.end_offset);
+        let points = [&mut self.synced, &mut self.flushed, &mut self.kept_from, &mut self.replicated];
+        for offset in points.into_iter().chain(kept_ends).chain(barrier_ends) {
+            *offset = end.offset.min(*offset);
+        }
+        self.on_synced(self.synced);
     }
 
     pub fn synced(&self) -> i64 {
@@ -92,6 +129,13 @@ impl Progress {
     pub fn on_appended(&mut self, start: Mark, end: Mark, route: Route, must_flush: bool) {
         self.end = end;
         let end_offset = end.offset;
+        if end_offset > self.replicated {
+            let is_full = self.unreplicated.len() >= UNREPLICATED_MAX;
+            match self.unreplicated.back_mut() {
+                Some(last) if is_full => last.end_offset = end_offset,
+                _ => self.unreplicated.push_back(Barrier { start, end_offset }),
+            }
+        }
         if must_flush {
             self.unflushed.push_back(Barrier { start, end_offset });
         }
@@ -158,15 +202,15 @@ mod tests {
 
     #[test]
     fn a_journaled_batch_waits_for_the_direct_one_before_it() {
-        let mut progress = Progress::new(mark(0), 0);
+        let mut progress = Progress::new(mark(0), 0, mark(0));
         progress.on_appended(mark(0), mark(1), Route::Journal, false);
         progress.on_appended(mark(1), mark(5), Route::Direct, false);
         progress.on_appended(mark(5), mark(6), Route::Journal, false);
-        assert_eq!(progress.committed(), mark(1));
+        assert_eq!(progress.settled(), mark(1));
         progress.on_stored(1);
-        assert_eq!(progress.committed(), mark(1));
+        assert_eq!(progress.settled(), mark(1));
         progress.on_stored(5);
-        assert_eq!(progress.committed(), mark(6));
+        assert_eq!(progress.settled(), mark(6));
     }
 
     #[test]
@@ -174,7 +218,7 @@ mod tests {
         let mapping = memmap2::MmapMut::map_anon(4096).unwrap().into();
         let mut chunk = Chunk::split(mapping, std::iter::once(0..4096)).remove(0);
         // Offsets below 3 were recovered from the page cache, so the journal does not have them.
-        let mut progress = Progress::new(mark(3), 0);
+        let mut progress = Progress::new(mark(3), 0, mark(3));
         progress.on_appended(
             mark(3),
             mark(4),
@@ -187,13 +231,28 @@ mod tests {
         assert!(!progress.journal_covers());
         progress.on_synced(3);
         assert!(progress.journal_covers());
-        assert_eq!(progress.committed(), mark(3));
+        assert_eq!(progress.settled(), mark(3));
 
         progress.on_flushed(4);
         progress.on_stored(4);
-        assert_eq!(progress.committed(), mark(4));
+        assert_eq!(progress.settled(), mark(4));
         assert!(!chunk.try_clear());
         progress.on_synced(4);
         assert!(chunk.try_clear());
+    }
+
+    #[test]
+    fn a_batch_that_is_not_settled_waits_for_a_follower_that_joins() {
+        let mut progress = Progress::new(mark(0), 0, mark(0));
+        progress.set_replicated(i64::MAX);
+        progress.on_appended(mark(0), mark(2), Route::Journal, false);
+        progress.on_appended(mark(2), mark(5), Route::Direct, false);
+        progress.set_replicated(2);
+        progress.on_stored(5);
+        assert_eq!((progress.committed(), progress.settled()), (mark(2), mark(5)));
+        progress.set_replicated(0);
+        assert_eq!(progress.committed(), mark(2));
+        progress.set_replicated(5);
+        assert_eq!(progress.committed(), mark(5));
     }
 }

@@ -1,14 +1,22 @@
-//! Reading committed batches from an offset on.
+//! Reading batches from an offset on.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::progress::Mark;
 use super::segment::Segment;
 use super::{Log, LogError};
 use crate::io::{Handle, Slice, Slices};
 
-/// Committed batches, from the one that holds the offset asked for. They are of one segment.
+/// How far a read may go.
+#[derive(Clone, Copy)]
+pub(super) enum Until {
+    Committed,
+    Settled,
+}
+
+/// Batches from the one that holds the offset asked for. They are of one segment.
 #[derive(Debug, Default)]
 pub struct Read {
     /// The last batch may be cut short, as in Kafka.
@@ -17,19 +25,27 @@ pub struct Read {
     pub first_batch_bytes: usize,
     /// Where to go on reading, unless the limit cut this read short.
     pub next_offset: Option<i64>,
+    /// Where the first batch lies in its segment.
+    pub(super) position: u32,
 }
 
 impl Log {
+    fn limit(&self, until: Until) -> Mark {
+        let progress = &self.state.borrow().progress;
+        match until {
+            Until::Committed => progress.committed(),
+            Until::Settled => progress.settled(),
+        }
+    }
+
     /// Reads without waiting, which is possible at and near the end of the log.
-    fn read_recent(&self, offset: i64, max_bytes: usize) -> Option<Result<Read, LogError>> {
+    fn read_recent(&self, offset: i64, max_bytes: usize, until: Until) -> Option<Result<Read, LogError>> {
         if let Err(error) = self.check_holds(offset) {
             return Some(Err(error));
         }
-        if offset >= self.committed_offset() {
-            return Some(Ok(Read {
-                next_offset: Some(offset),
-                ..Read::default()
-            }));
+        let limit = self.limit(until);
+        if offset >= limit.offset {
+            return Some(Ok(Read { next_offset: Some(offset), ..Read::default() }));
         }
         let state = self.state.borrow();
         let segment = &state.segments[state.segment_index(offset)];
@@ -41,29 +57,35 @@ impl Log {
         if first == 0 && i64::from_be_bytes(*piece.bytes.first_chunk()?) > offset {
             return None;
         }
-        Some(Ok(self.cut(segment, None, piece.batch.clone(), max_bytes)))
+        Some(Ok(cut(segment, None, piece.batch.clone(), max_bytes, limit)))
     }
 
-    pub async fn read(&self, offset: i64, max_bytes: usize) -> Result<Read, LogError> {
-        if let Some(read) = self.read_recent(offset, max_bytes) {
-            return read;
-        }
-        let base_offset = {
+    /// What consumers may see.
+    pub fn read(&self, offset: i64, max_bytes: usize) -> impl Future<Output = Result<Read, LogError>> {
+        self.read_until(offset, max_bytes, Until::Committed)
+    }
+
+    /// What followers may see.
+    pub fn read_settled(&self, offset: i64, max_bytes: usize) -> impl Future<Output = Result<Read, LogError>> {
+        self.read_until(offset, max_bytes, Until::Settled)
+    }
+
+    pub(super) async fn read_until(&self, offset: i64, max_bytes: usize, until: Until) -> Result<Read, LogError> {
+        loop {
+            if let Some(read) = self.read_recent(offset, max_bytes, until) {
+                return read;
+            }
+            let (base_offset, generation) = self.state_of(|state| (state.segment_base(offset), state.generation));
+            let found = Box::pin(self.seek(base_offset, offset)).await;
+            // Retention, a deletion or a truncation may have come in between, and would explain an error.
+            self.check_holds(offset)?;
             let state = self.state.borrow();
-            state.segments[state.segment_index(offset)].base_offset
-        };
-        let found = self.seek(base_offset, offset).await;
-        // Retention or a deletion may have come in between, and would explain an error.
-        self.check_holds(offset)?;
-        let (file, batch) = found
-            .inspect_err(|error| tracing::error!("cannot read {:?}: {error}", self.spec.dir))?;
-        let state = self.state.borrow();
-        Ok(self.cut(
-            &state.segments[state.segment_index(offset)],
-            Some(file),
-            batch,
-            max_bytes,
-        ))
+            if state.generation == generation {
+                let (file, batch) = found.inspect_err(|error| tracing::error!("cannot read {:?}: {error}", self.spec.dir))?;
+                let segment = &state.segments[state.segment_index(offset)];
+                return Ok(cut(segment, Some(file), batch, max_bytes, self.limit(until)));
+            }
+        }
     }
 
     /// Like [`Log::read`], into one buffer.
@@ -83,15 +105,11 @@ impl Log {
         holds.then_some(()).ok_or(LogError::OffsetOutOfRange)
     }
 
-    /// The committed bytes from the batch at `first` on. `file` is needed if that is below the tail.
-    fn cut(
-        &self,
-        segment: &Segment,
-        file: Option<Handle>,
-        first: Range<u32>,
-        max_bytes: usize,
-    ) -> Read {
-        let limit = self.state.borrow().progress.committed().min(segment.end());
+}
+
+    /// The bytes from the batch at `first` up to `limit`. `file` is needed if that is below the tail.
+    fn cut(segment: &Segment, file: Option<Handle>, first: Range<u32>, max_bytes: usize, limit: Mark) -> Read {
+        let limit = limit.min(segment.end());
         let wanted = u64::from(first.start) + max_bytes.max(first.len()) as u64;
         let end = wanted.min(limit.position.into()) as u32;
         let mut records = Slices::default();
@@ -108,8 +126,7 @@ impl Log {
             .for_each(|span| records.push(Slice::Memory(span)));
         Read {
             records,
-            first_batch_bytes: first.len(),
+            first_batch_bytes: first.len(), position: first.start,
             next_offset: (end == limit.position).then_some(limit.offset),
         }
     }
-}

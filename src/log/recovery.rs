@@ -12,13 +12,13 @@ use bytes::{Buf, BytesMut};
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::{self, Checkpoint};
-use super::progress::Progress;
+use super::progress::{Mark, Progress};
 use super::segment::{FileKind, Segment};
 use super::upkeep::Chore;
 use super::{JournalEntry, Log, LogSpec, State, Storage};
 use crate::io::{Handle, Io, OpenMode};
 use crate::records::{BatchHeader, HEADER_BYTES};
-use crate::replica::Producers;
+use crate::replica::Epochs;
 
 /// Small enough to be checked while it is still in the CPU's cache.
 const SCAN_BLOCK_BYTES: u64 = 256 * 1024;
@@ -47,27 +47,15 @@ impl Log {
         storage: &Rc<Storage>,
         spec: LogSpec,
         has_dir: bool,
-        mut entries: Vec<JournalEntry>,
+        entries: Vec<JournalEntry>,
     ) -> Result<Rc<Log>, RecoveryError> {
-        let state = if has_dir {
-            Recovery::new(&storage.io, &spec)?.run().await?
-        } else {
-            None
+        let state = match has_dir {
+            true => Recovery::new(&storage.io, &spec)?.run().await?,
+            false => State::empty(0, storage.io.wall_ms(), 0),
         };
-        let log = match state {
-            Some(state) => Log::new(storage, spec, state),
-            None => Log::empty(storage, spec),
-        };
-
-        entries.sort_unstable_by_key(|entry| entry.header.base_offset());
-        let end_offset = || log.state.borrow().end().offset;
-        for entry in entries {
-            // Those below the end are stored already. One above it follows a batch that was lost, so
-            // it was never acknowledged, or was lost to a power cut with no flush asked for.
-            if entry.header.base_offset() == end_offset() {
-                log.place(&entry.header, entry.body);
-            }
-        }
+        let log = Log::new(storage, spec, state);
+        log.replay(entries);
+        let end_offset = || log.log_end().offset;
         let is_synced = || log.state.borrow().progress.synced() >= end_offset();
         if end_offset() > 0 && !log.store_all().await {
             return Err(RecoveryError::NotStored);
@@ -137,12 +125,8 @@ impl<'a> Recovery<'a> {
             .await
     }
 
-    /// `None` if there are no segments.
-    async fn run(mut self) -> Result<Option<State>, RecoveryError> {
-        let Checkpoint {
-            segments: listed,
-            mut producers,
-        } = self.read_checkpoint().await?;
+    async fn run(mut self) -> Result<State, RecoveryError> {
+        let Checkpoint { generation, committed, segments: listed, mut epochs, mut producers } = self.read_checkpoint().await?;
         let synced = listed
             .last()
             .map_or(0, |segment| segment.summary.end_offset);
@@ -155,6 +139,10 @@ impl<'a> Recovery<'a> {
             }
         }
 
+        // Batches that came and went since the checkpoint may have had any epochs.
+        if segments.is_empty() && first_present != Some(synced) {
+            epochs = Epochs::default();
+        }
         let resume_at = segments
             .back()
             .map(|segment| segment.base_offset)
@@ -187,7 +175,16 @@ impl<'a> Recovery<'a> {
                 }
             }
             let segment = segments.back_mut().expect("pushed above");
-            self.check_rest(segment, len, &mut producers).await?;
+            let now_ms = self.io.wall_ms();
+            let on_batch = |header: &BatchHeader| {
+                let is_in_order = header.leader_epoch() >= epochs.last();
+                if is_in_order {
+                    epochs.note(header.leader_epoch(), header.base_offset());
+                    producers.apply(header, now_ms);
+                }
+                is_in_order
+            };
+            self.check_rest(segment, len, on_batch).await?;
         }
         if !cut_off.is_empty() {
             tracing::warn!(
@@ -208,14 +205,13 @@ impl<'a> Recovery<'a> {
                 .await?;
         }
 
-        let Some(end) = segments.back().map(Segment::end) else {
-            return Ok(None);
+        let (Some(first), Some(last)) = (segments.front(), segments.back()) else {
+            return Ok(State::empty(0, self.io.wall_ms(), generation));
         };
-        Ok(Some(State {
-            segments,
-            progress: Progress::new(end, synced),
-            producers,
-        }))
+        let start = Mark { offset: first.base_offset, segment: first.base_offset, position: 0 };
+        epochs.trim(start.offset);
+        let progress = Progress::new(last.end(), synced, committed.max(start));
+        Ok(State { segments, progress, producers, epochs, generation })
     }
 
     async fn read_checkpoint(&self) -> Result<Checkpoint, RecoveryError> {
@@ -256,7 +252,7 @@ impl<'a> Recovery<'a> {
             segment = Segment::new(base_offset, summary.created_ms);
             let file = self.open(base_offset, FileKind::Log).await?;
             if self
-                .scan(&mut segment, &file, summary.size.into(), |_| {})
+                .scan(&mut segment, &file, summary.size.into(), |_| true)
                 .await?
                 != ScanEnd::Clean
             {
@@ -275,22 +271,13 @@ impl<'a> Recovery<'a> {
     async fn check_rest(
         &self,
         segment: &mut Segment,
-        len: u64,
-        producers: &mut Producers,
-    ) -> io::Result<()> {
+        len: u64, on_batch: impl FnMut(&BatchHeader) -> bool) -> io::Result<()> {
         if len > segment.summary.size.into() {
-            let (file, now_ms) = (
-                self.open(segment.base_offset, FileKind::Log).await?,
-                self.io.wall_ms(),
-            );
-            let end = self
-                .scan(segment, &file, len, |header| {
-                    producers.apply(header, now_ms)
-                })
-                .await?;
+            let file = self.open(segment.base_offset, FileKind::Log).await?;
+            let end = self.scan(segment, &file, len, on_batch).await?;
             let size = segment.summary.size;
             if end != ScanEnd::Clean {
-                self.io.driver().truncate(&file, size.into())?;
+                self.io.driver().truncate(&file, size.into()).await?;
             }
             // Good batches may have followed the bad one. They must not come back behind new ones.
             if end == ScanEnd::Invalid {
@@ -308,13 +295,13 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
+    /// `on_batch` sees each batch that is whole, and may refuse it.
     async fn scan(
         &self,
         segment: &mut Segment,
         file: &Handle,
         len: u64,
-        mut on_batch: impl FnMut(&BatchHeader),
-    ) -> io::Result<ScanEnd> {
+        mut on_batch: impl FnMut(&BatchHeader) -> bool) -> io::Result<ScanEnd> {
         let mut buffer = BytesMut::new();
         let mut needed = HEADER_BYTES;
         loop {
@@ -342,7 +329,7 @@ impl<'a> Recovery<'a> {
             };
             needed = header.size();
             if let Some(body) = buffer.get(HEADER_BYTES..needed) {
-                if !header.crc_matches(body) {
+                if !header.crc_matches(body) || !on_batch(&header) {
                     return Ok(ScanEnd::Invalid);
                 }
                 segment.add(
@@ -350,7 +337,6 @@ impl<'a> Recovery<'a> {
                     self.spec.config.index_interval_bytes,
                     self.io.wall_ms(),
                 );
-                on_batch(&header);
                 buffer.advance(needed);
                 needed = HEADER_BYTES;
             }
@@ -368,7 +354,7 @@ impl<'a> Recovery<'a> {
             {
                 self.io
                     .driver()
-                    .truncate(&self.open(segment.base_offset, kind).await?, trusted)?;
+                    .truncate(&self.open(segment.base_offset, kind).await?, trusted).await?;
             }
         }
         Ok(())

@@ -5,7 +5,8 @@
 use std::io;
 use std::ops::Range;
 
-use super::index::{Entry, Lookup};
+use super::index::{Entry, Lookup, Probe};
+use super::read::Until;
 use super::segment::{FileKind, Segment};
 use super::{Log, LogError};
 use crate::io::{Handle, OpenMode};
@@ -31,18 +32,13 @@ fn damaged(what: impl std::fmt::Display) -> io::Error {
 }
 
 impl Log {
-    /// The last entry at or below `key` in one of a segment's indexes.
-    async fn index_floor(
-        &self,
-        base_offset: i64,
-        kind: FileKind,
-        key: i64,
-    ) -> io::Result<Option<Entry>> {
+    /// Looks up an entry in one of a segment's indexes.
+    pub(super) async fn index_floor(&self, base_offset: i64, kind: FileKind, probe: Probe) -> io::Result<Option<Entry>> {
         let lookup = self
             .state
             .borrow_mut()
             .segment(base_offset)
-            .map(|segment| segment.index(kind).floor(key));
+            .map(|segment| segment.index(kind).floor(probe));
         match lookup.ok_or(io::ErrorKind::NotFound)? {
             Lookup::Found(entry) => Ok(entry),
             Lookup::InFile(search) => {
@@ -69,7 +65,7 @@ impl Log {
     ) -> io::Result<(Handle, Range<u32>)> {
         let stored = self.with_segment(base_offset, |segment| segment.tail_position());
         let indexed = self
-            .index_floor(base_offset, FileKind::OffsetIndex, offset - base_offset)
+            .index_floor(base_offset, FileKind::OffsetIndex, Probe::Key(offset - base_offset))
             .await?;
         let file = self
             .file(base_offset, FileKind::Log, OpenMode::Existing)
@@ -129,22 +125,12 @@ impl Log {
         Err(damaged(format_args!("offset {offset} is missing")))
     }
 
-    /// The header of the committed batch that holds `offset`.
-    async fn header_at(&self, offset: i64) -> Result<Option<BatchHeader>, LogError> {
-        let mut records = self.read(offset, 0).await?.records;
-        records.truncate(HEADER_BYTES);
-        Ok(BatchHeader::parse(&records.load(self.io()).await?).ok())
-    }
-
-    /// The leader epoch of the first committed batch.
-    pub async fn first_epoch(&self) -> Result<Option<i32>, LogError> {
-        loop {
-            match self.header_at(self.start_offset()).await {
-                // Retention moved the start meanwhile.
-                Err(LogError::OffsetOutOfRange) => {}
-                header => return Ok(header?.map(|header| header.leader_epoch())),
-            }
-        }
+    /// The header of the batch that holds `offset`, and its position in its segment.
+    pub(super) async fn header_at(&self, offset: i64, until: Until) -> Result<Option<(BatchHeader, u32)>, LogError> {
+        let mut read = self.read_until(offset, 0, until).await?;
+        read.records.truncate(HEADER_BYTES);
+        let header = BatchHeader::parse(&read.records.load(self.io()).await?);
+        Ok(header.ok().map(|header| (header, read.position)))
     }
 
     /// The first committed record whose timestamp is at least `timestamp`.
@@ -190,15 +176,14 @@ impl Log {
     /// An offset of the segment below which every record is older than `timestamp`.
     async fn search_start(&self, base_offset: i64, timestamp: i64) -> Result<i64, LogError> {
         let Some(entry) = self
-            .index_floor(base_offset, FileKind::TimeIndex, timestamp)
+            .index_floor(base_offset, FileKind::TimeIndex, Probe::Key(timestamp))
             .await?
         else {
             return Ok(base_offset);
         };
         let offset = base_offset + i64::from(entry.value);
-        match self.header_at(offset).await {
-            Ok(Some(header))
-                if (header.last_offset(), header.max_timestamp()) == (offset, entry.key) =>
+        match self.header_at(offset, Until::Committed).await {
+            Ok(Some((header, _))) if (header.last_offset(), header.max_timestamp()) == (offset, entry.key) =>
             {
                 return Ok(offset);
             }

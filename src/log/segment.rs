@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::index::Index;
+use super::index::{Entry, Index};
 use super::progress::Mark;
 use crate::config::LogConfig;
 use crate::io::Span;
@@ -77,6 +77,18 @@ pub struct Summary {
     /// These two stand in for timestamps where records have none.
     pub created_ms: i64,
     pub modified_ms: i64,
+}
+
+/// What a segment was like before its last batches.
+pub struct Rewind {
+    pub base_offset: i64,
+    pub end_offset: i64,
+    pub size: u32,
+    /// The last entry of each index.
+    pub offsets: Option<Entry>,
+    pub times: Option<Entry>,
+    /// The largest timestamp, and the last offset of the batch that has it.
+    pub newest: (i64, i64),
 }
 
 #[derive(Debug)]
@@ -208,6 +220,21 @@ impl Segment {
             self.times.push(summary.max_timestamp, offset as u32);
             self.checkpointed = false;
         }
+    }
+
+    /// True if its files have more than it now does.
+    pub fn rewind(&mut self, to: &Rewind) -> bool {
+        let summary = &mut self.summary;
+        (summary.end_offset, summary.size) = (to.end_offset, to.size);
+        (summary.max_timestamp, summary.max_timestamp_offset) = to.newest;
+        summary.indexed_position = to.offsets.map_or(0, |entry| entry.value);
+        summary.indexed_timestamp = to.times.map_or(NO_TIMESTAMP, |entry| entry.key);
+        self.tail.retain(|piece| piece.end_offset <= to.end_offset);
+        self.checkpointed = false;
+        self.checkpointed_size = self.checkpointed_size.min(to.size);
+        let cuts_log = self.stored > Some(to.size);
+        self.stored = self.stored.min(Some(to.size));
+        cuts_log | self.offsets.cut_after(to.offsets) | self.times.cut_after(to.times)
     }
 
     /// Where the tail begins. Every batch below that is wholly in the file.

@@ -8,8 +8,10 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::segment::FileKind;
-use super::{Health, Log, Storage, checkpoint, directory, is_shortage};
+use super::{Health, Log, LogError, Storage, checkpoint, directory, is_shortage};
 use crate::io::{Handle, OpenMode};
 
 /// Below this, reading the log after a crash costs less than a periodic checkpoint would.
@@ -39,7 +41,14 @@ pub struct Upkeep {
     named_segment: Cell<Option<i64>>,
 }
 
-enum ChoreError {
+impl Upkeep {
+    /// For a log whose files are being made anew.
+    pub fn forget_names(&self) {
+        self.named_segment.set(None);
+    }
+}
+
+pub enum ChoreError {
     /// Nothing was lost, and it can be tried again.
     Shortage,
     Fault(io::Error),
@@ -55,13 +64,17 @@ impl From<io::Error> for ChoreError {
     }
 }
 
+impl From<LogError> for ChoreError {
+    fn from(error: LogError) -> ChoreError {
+        ChoreError::Fault(io::Error::other(error))
+    }
+}
+
 impl Storage {
     async fn do_queued_chores(self: Rc<Self>) {
         while let Some(log) = self.chores.next() {
             log.do_chores(log.upkeep.due.take()).await;
-            log.upkeep.active.set(false);
-            log.changed.notify();
-            log.request_all(0);
+            log.release_upkeep();
         }
     }
 }
@@ -121,6 +134,12 @@ impl Log {
         self.changed
             .until(|| (!upkeep.active.get() || upkeep.passes.get() >= enough).then_some(()))
             .await;
+    }
+
+    pub(super) fn release_upkeep(self: &Rc<Self>) {
+        self.upkeep.active.set(false);
+        self.changed.notify();
+        self.request_all(0);
     }
 
     pub(super) fn resume_chores(self: &Rc<Self>) {
@@ -190,16 +209,16 @@ impl Log {
         }
     }
 
-    fn state_of<T>(&self, read: impl FnOnce(&mut super::State) -> T) -> T {
+    pub(super) fn state_of<T>(&self, read: impl FnOnce(&mut super::State) -> T) -> T {
         read(&mut self.state.borrow_mut())
     }
 
     /// Any error is a fault here, lack of space too: the pages are no longer marked as dirty.
-    async fn sync_file(&self, file: Handle) -> Result<(), ChoreError> {
+    pub(super) async fn sync_file(&self, file: Handle) -> Result<(), ChoreError> {
         self.io().sync(file).await.map_err(ChoreError::Fault)
     }
 
-    async fn sync_dir(&self, dir: &std::path::Path) -> Result<(), ChoreError> {
+    pub(super) async fn sync_dir(&self, dir: &std::path::Path) -> Result<(), ChoreError> {
         self.sync_file(self.io().open(dir, OpenMode::Directory).await?)
             .await
     }
@@ -264,7 +283,7 @@ impl Log {
         Ok(files)
     }
 
-    async fn checkpoint(self: &Rc<Self>) -> Result<(), ChoreError> {
+    pub(super) async fn checkpoint(self: &Rc<Self>) -> Result<(), ChoreError> {
         let (contents, changed) = self.state_of(|state| {
             let changed = state
                 .segments
@@ -281,13 +300,7 @@ impl Log {
                 self.sync_file(file).await?;
             }
         }
-        // The rename need not be synced: the checkpoint before it is true too.
-        let temporary = self.spec.dir.join(checkpoint::TEMPORARY_FILE_NAME);
-        self.sync_file(self.io().write_file(&temporary, contents).await?)
-            .await?;
-        self.io()
-            .rename(&temporary, &self.spec.dir.join(checkpoint::FILE_NAME))
-            .await?;
+        self.write_checkpoint(contents).await?;
         for (base_offset, summary) in changed {
             self.with_segment(base_offset, |segment| {
                 segment.checkpointed = segment.summary == summary;
@@ -296,6 +309,17 @@ impl Log {
         }
         Ok(())
     }
+
+    pub(super) async fn write_checkpoint(&self, contents: Bytes) -> Result<(), ChoreError> {
+        // The rename need not be synced: the checkpoint before it is true too.
+        let temporary = self.spec.dir.join(checkpoint::TEMPORARY_FILE_NAME);
+        self.sync_file(self.io().write_file(&temporary, contents).await?)
+            .await?;
+        self.io()
+            .rename(&temporary, &self.spec.dir.join(checkpoint::FILE_NAME))
+            .await?;
+Ok(())
+}
 
     fn bytes_since_checkpoint(&self) -> u64 {
         let state = self.state.borrow();
@@ -345,12 +369,12 @@ impl Log {
                 break;
             }
             let base_offset = self.start_offset();
-            self.state_of(|state| state.segments.pop_front());
+            self.state_of(|state| {
+ state.segments.pop_front();
+ state.epochs.trim(state.start_offset());
+ });
             self.announce();
-            self.close_files(base_offset);
-            for kind in FileKind::ALL {
-                self.io().unlink(&self.path(base_offset, kind)).await?;
-            }
+            self.remove_files(base_offset).await?;
         }
         Ok(())
     }

@@ -28,10 +28,20 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Writing {
     /// Everything below this is to be stored, aligned or not.
-    wanted: Cell<Mark>,
+    wanted: Cell<Option<Mark>>,
     /// It is in the queue of writes, or a worker has it. So it has one write in flight at most.
     pub active: Cell<bool>,
     in_backlog: Cell<bool>,
+}
+
+impl Writing {
+    pub fn want_at_most(&self, end: Mark) {
+        self.wanted.update(|wanted| wanted.map(|wanted| wanted.min(end)));
+    }
+
+    pub fn want_nothing(&self) {
+        self.wanted.set(None);
+    }
 }
 
 /// The logs that hold journal chunks, by the oldest lap that each held when it was listed.
@@ -126,14 +136,14 @@ impl Log {
 
     /// Starts storing all that has been appended.
     pub(super) fn write_all(self: &Rc<Self>) {
-        self.writing.wanted.set(self.state.borrow().end());
+        self.writing.wanted.set(Some(self.state.borrow().end()));
         self.write_if_due();
     }
 
     /// Stores all that has been appended. False if it cannot be, for now or for good.
     pub(super) async fn store_all(self: &Rc<Self>) -> bool {
         self.write_all();
-        let end = self.writing.wanted.get();
+        let end = self.state.borrow().end();
         let outcome = || {
             let mut state = self.state.borrow_mut();
             let is_stored = state
@@ -176,9 +186,8 @@ impl Log {
         let index = state.first_unstored();
         let segment = state.segments.get(index)?;
         let (start, size) = (segment.stored.unwrap_or(0), segment.summary.size);
-        let wanted = self.writing.wanted.get();
-        let is_wanted = wanted != Mark::default()
-            && (segment.base_offset, segment.stored) < (wanted.segment, Some(wanted.position));
+        let stored = (segment.base_offset, segment.stored);
+        let is_wanted = self.writing.wanted.get().is_some_and(|wanted| stored < (wanted.segment, Some(wanted.position)));
         let end = if is_wanted || index + 1 < state.segments.len() {
             size
         } else {
@@ -239,7 +248,7 @@ impl Log {
                         self.spec.dir
                     );
                 }
-                self.changed.notify();
+                self.announce();
                 return self.io().clone().spawn(async move {
                     self.io().sleep(RETRY_PAUSE).await;
                     self.release_writer();

@@ -2,20 +2,23 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use bytes::BytesMut;
-use futures::future::LocalBoxFuture;
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, ready};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::sendfile::sendfile64;
 use nix::sys::statvfs::statvfs;
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::background::Background;
+use super::descriptor::adopt;
+use super::helpers;
 use super::ring::Ring;
 use crate::io::{DirEntry, Driver, Handle, Op, Token};
 
@@ -41,6 +44,12 @@ impl Driver for LinuxDriver {
         SystemTime::UNIX_EPOCH
             .elapsed()
             .map_or(0, |since| since.as_millis() as i64)
+    }
+
+    fn random(&self) -> u128 {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).expect("Linux always has random bytes");
+        u128::from_ne_bytes(bytes)
     }
 
     fn submit(&self, token: Token, op: Op) {
@@ -77,6 +86,27 @@ impl Driver for LinuxDriver {
     fn peer_address(&self, socket: &Handle) -> io::Result<SocketAddr> {
         let address = SockRef::from(&borrow(socket)).peer_addr()?;
         address.as_socket().ok_or(io::ErrorKind::Unsupported.into())
+    }
+
+    fn resolve(&self, host: &str, port: u16) -> LocalBoxFuture<'static, io::Result<SocketAddr>> {
+        if let Ok(address) = host.parse::<IpAddr>() {
+            return ready(Ok((address, port).into())).boxed_local();
+        }
+        let name = (host.to_owned(), port);
+        helpers::off_thread(move || name.to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable.into()))
+    }
+
+    fn connect(&self, address: SocketAddr) -> io::Result<Handle> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_tcp_nodelay(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(adopt(socket.into())),
+        }
+    }
+
+    fn take_error(&self, socket: &Handle) -> io::Result<()> {
+        SockRef::from(&borrow(socket)).take_error()?.map_or(Ok(()), Err)
     }
 
     fn is_cached(&self, file: &Handle, range: Range<u64>) -> bool {
@@ -142,15 +172,22 @@ impl Driver for LinuxDriver {
     fn list_dir(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let describe = |entry: io::Result<std::fs::DirEntry>| {
             let entry = entry?;
+            let metadata = std::fs::metadata(entry.path()).or_else(|_| entry.metadata())?;
             Ok(DirEntry {
                 name: entry.file_name().to_string_lossy().into_owned(),
-                len: entry.metadata()?.len(),
+                len: metadata.len(), is_dir: metadata.is_dir(),
             })
         };
         std::fs::read_dir(dir)?.map(describe).collect()
     }
 
-    fn truncate(&self, file: &Handle, len: u64) -> io::Result<()> {
-        Ok(nix::unistd::ftruncate(borrow(file), len as libc::off_t)?)
+    /// The ring can do this only from Linux 6.9.
+    fn truncate(&self, file: &Handle, len: u64) -> LocalBoxFuture<'static, io::Result<()>> {
+        let file = file.clone();
+        helpers::off_thread(move || Ok(nix::unistd::ftruncate(borrow(&file), len as libc::off_t)?))
+    }
+
+    fn remove_tree(&self, dir: PathBuf) {
+        helpers::remove_tree(dir);
     }
 }

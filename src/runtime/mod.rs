@@ -5,19 +5,21 @@
 mod background;
 mod descriptor;
 mod driver;
+mod helpers;
 mod ring;
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::config::ShardConfig;
-use crate::io::{Doorbell, Mailboxes, Mesh, Reactor, ShardId};
+use crate::io::{Doorbell, Io, Mailboxes, Mesh, Reactor, ShardId};
 use background::Background;
 pub use descriptor::adopt;
 use driver::LinuxDriver;
@@ -38,6 +40,8 @@ pub enum RuntimeError {
          Raise it with `ulimit -l` or systemd's LimitMEMLOCK"
     )]
     LockedMemory(u64),
+    #[error("cannot start the control thread's ring: {0}")]
+    Control(String),
     #[error("cannot start shard {shard} on CPU {cpu}: {cause}")]
     Shard {
         shard: ShardId,
@@ -46,14 +50,46 @@ pub enum RuntimeError {
     },
 }
 
-/// Starts a thread for each shard. They run until the process ends.
-pub fn start(shards: &[ShardConfig]) -> Result<Mailboxes, RuntimeError> {
+/// The control thread has few operations in flight.
+const CONTROL_RING_DEPTH: u32 = 256;
+
+fn check_host() -> Result<(), RuntimeError> {
     Ring::probe().map_err(RuntimeError::IoUring)?;
     if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_MEMLOCK)
         && limit < LOCKED_MEMORY_MIN_BYTES
     {
         return Err(RuntimeError::LockedMemory(limit));
     }
+    Ok(())
+}
+
+/// Runs `task` on this thread, with a ring of its own. Tasks that it spawns end with it.
+pub fn run_control<T: 'static>(task: impl AsyncFnOnce(Io) -> T + 'static) -> Result<T, RuntimeError> {
+    check_host()?;
+    let executor = executor(Placement::Unbound).map_err(RuntimeError::Control)?;
+    let result = executor.run(async {
+        let mut plane = DataPlane::new(CONTROL_RING_DEPTH, None, Duration::ZERO).map_err(|error| RuntimeError::Control(error.to_string()))?;
+        let (io, result) = (plane.reactor.io().clone(), Rc::new(Cell::new(None)));
+        let finished = result.clone();
+        io.clone().spawn(async move { finished.set(Some(task(io).await)) });
+        let value = plane.run(|| result.take()).await;
+        // The kernel may still hold buffers of its operations.
+        std::mem::forget(plane);
+        Ok(value)
+    });
+    std::mem::forget(executor);
+    result
+}
+
+fn executor(placement: Placement) -> Result<LocalExecutor, String> {
+    // glommio's own rings carry only its timers, so they get the least that it accepts.
+    let builder = LocalExecutorBuilder::new(placement).io_memory(0).ring_depth(8);
+    builder.make().map_err(|error| error.to_string())
+}
+
+/// Starts a thread for each shard. They run until the process ends.
+pub fn start(shards: &[ShardConfig]) -> Result<Mailboxes, RuntimeError> {
+    check_host()?;
     let mailboxes = Mailboxes::new(shards.len());
     for (shard, config) in mailboxes.shards().zip(shards) {
         start_shard(shard, config.clone(), mailboxes.clone()).map_err(|cause| {
@@ -70,20 +106,15 @@ pub fn start(shards: &[ShardConfig]) -> Result<Mailboxes, RuntimeError> {
 fn start_shard(shard: ShardId, config: ShardConfig, mailboxes: Mailboxes) -> Result<(), String> {
     let (report, started) = mpsc::channel();
     let run = move || {
-        // glommio's own rings carry only its timers, so they get the least that it accepts.
-        let executor = LocalExecutorBuilder::new(Placement::Fixed(config.cpu))
-            .io_memory(0)
-            .ring_depth(8)
-            .make();
-        match executor {
-            Err(error) => drop(report.send(Err(error.to_string()))),
+        match executor(Placement::Fixed(config.cpu)) {
+            Err(error) => drop(report.send(Err(error))),
             Ok(executor) => executor.run(async {
-                match DataPlane::new(&config) {
+                match DataPlane::new(config.ring_depth, Some(config.cpu), config.busy_poll) {
                     Err(error) => drop(report.send(Err(error.to_string()))),
-                    Ok(plane) => {
+                    Ok(mut plane) => {
                         Mesh::join(plane.reactor.io().clone(), shard, mailboxes);
                         drop(report.send(Ok(())));
-                        plane.run().await;
+                        plane.run(|| None).await
                     }
                 }
             }),
@@ -103,9 +134,9 @@ struct DataPlane {
 }
 
 impl DataPlane {
-    fn new(config: &ShardConfig) -> io::Result<DataPlane> {
+    fn new(ring_depth: u32, cpu: Option<usize>, busy_poll: Duration) -> io::Result<DataPlane> {
         let interrupt = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
-        let ring = Ring::new(config.ring_depth, config.cpu, interrupt.clone())?;
+        let ring = Ring::new(ring_depth, cpu, interrupt.clone())?;
         let doorbell = Doorbell::new(move || {
             interrupt.write(1).expect("an eventfd counts far higher");
         });
@@ -115,14 +146,18 @@ impl DataPlane {
             reactor: Reactor::new(driver.clone(), doorbell.clone()),
             driver,
             doorbell,
-            busy_poll: config.busy_poll,
+            busy_poll,
         })
     }
 
-    async fn run(mut self) {
+    /// Returns once `result` gives something.
+    async fn run<T>(&mut self, result: impl Fn() -> Option<T>) -> T {
         let mut last_work = Instant::now();
         loop {
             self.reactor.turn();
+            if let Some(value) = result() {
+ return value;
+ }
             if self.driver.background.is_runnable() {
                 glommio::executor().yield_task_queue_now().await;
                 self.reactor.release_yielded();

@@ -57,11 +57,12 @@ impl Ring {
         build(2).map(drop)
     }
 
-    /// A write to `interrupt` ends the ring's wait.
-    pub fn new(depth: u32, cpu: usize, interrupt: Arc<EventFd>) -> io::Result<Ring> {
+    /// Its kernel workers run on `cpu`. A write to `interrupt` ends the ring's wait.
+    pub fn new(depth: u32, cpu: Option<usize>, interrupt: Arc<EventFd>) -> io::Result<Ring> {
         let ring = build(depth)?;
         ring.submitter()
             .register_iowq_max_workers(&mut [FILE_WORKERS, 0])?;
+if let Some(cpu) = cpu {
         // SAFETY: all zeroes is the empty set, and `CPU_SET` checks its index.
         let cpus = unsafe {
             let mut cpus = std::mem::zeroed();
@@ -69,6 +70,7 @@ impl Ring {
             cpus
         };
         ring.submitter().register_iowq_aff(&cpus)?;
+}
         let ring = Ring {
             ring: RefCell::new(ring),
             in_flight: RefCell::default(),
