@@ -77,6 +77,9 @@ class Workload:
     def broker_settings(self) -> dict[str, str]:
         """What both brokers are given."""
         settings = {"group.initial.rebalance.delay.ms": "0"}
+        if self.flush_messages:
+            # Kafka syncs on these threads, so it needs many. Tailrace has no such threads.
+            settings["num.io.threads"] = "64"
         if self.has_retention:
             settings |= {
                 "log.retention.check.interval.ms": "1000",

@@ -62,6 +62,7 @@ pub async fn serve(node: Rc<Node>, socket: Handle) {
         socket,
         peer,
         produces: VecDeque::new(),
+        producer: produce::Producer::default(),
         fetcher: Fetcher::default(),
         out: ResponseFrames::default(),
     };
@@ -147,6 +148,7 @@ struct Connection<'a> {
     peer: SocketAddr,
     inbound: Inbound<'a>,
     produces: VecDeque<produce::Pending>,
+    producer: produce::Producer,
     fetcher: Fetcher,
     out: ResponseFrames,
 }
@@ -178,8 +180,11 @@ impl Connection<'_> {
         if header.key == ApiKey::Produce && table::is_served(&header) {
             header.decode_rest(&mut bytes)?;
             let request = ProduceRequest::decode(header.version, bytes).with_context(describe)?;
-            self.produces
-                .push_back(produce::start(&self.node, header, request, permit).await);
+            self.produces.push_back(
+                self.producer
+                    .start(&self.node, header, request, permit)
+                    .await,
+            );
             return Ok(());
         }
         while !self.produces.is_empty() {

@@ -15,6 +15,8 @@ use crate::protocol::{FetchReply, TopicKey};
 use crate::shard::{FetchLimits, FetchSet, Shard, Wanted};
 
 const TOPIC_IDS_FROM: i16 = 13;
+/// Whatever the settings say, so that a response's length fits its field.
+const RECORD_BYTES_MAX: usize = 1 << 30;
 const READ_COMMITTED: i8 = 1;
 /// The session epochs of full fetches: one that asks for a session, and one that wants none.
 const INITIAL_EPOCH: i32 = 0;
@@ -43,7 +45,9 @@ impl Fetcher {
         request: FetchRequest,
     ) -> FetchReply {
         let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
-        let max_bytes = size(request.max_bytes).min(shard.config.fetch_max_bytes);
+        let max_bytes = size(request.max_bytes)
+            .min(shard.config.fetch_max_bytes)
+            .min(RECORD_BYTES_MAX);
         let mut limits = FetchLimits {
             min_bytes: size(request.min_bytes).min(max_bytes),
             max_bytes,

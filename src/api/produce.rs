@@ -1,5 +1,6 @@
 //! Produce (0). The connection's shard checks the batches, and their owners append them.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use anyhow::bail;
@@ -7,6 +8,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
+use rustc_hash::FxBuildHasher;
 
 use super::Node;
 use crate::io::ShardId;
@@ -16,12 +18,15 @@ use crate::net::Permit;
 use crate::protocol::{
     ProduceError, ProduceRequest, Produced, RequestHeader, ResponseFrames, TopicKey,
 };
-use crate::records::{BatchError, Rules, ValidBatch};
+use crate::records::{BatchError, BatchHeader, Rules, ValidBatch};
+use crate::replica::Refusals;
 use crate::shard::{ByOwner, Shard, log_error_code};
 
 const ZSTD_FROM: i16 = 7;
 /// Bytes that are checked, inflated ones included, before the shard's other work gets a turn.
 const CHECKED_BYTES_PER_TURN: u64 = 4 * 1024 * 1024;
+/// Single records that a response blames. Past this, a batch gets only its own error.
+const RECORD_ERRORS_PER_REQUEST_MAX: usize = 1000;
 
 /// A request whose appends have all been started, in order.
 pub(super) struct Pending {
@@ -34,9 +39,9 @@ pub(super) struct Pending {
 }
 
 struct Append {
-    place: usize,
     id: PartitionId,
     batch: ValidBatch,
+    is_overtaking: bool,
 }
 
 pub(super) struct Outcome {
@@ -45,89 +50,120 @@ pub(super) struct Outcome {
     base_offset: Result<i64, LogError>,
 }
 
-pub(super) async fn start(
-    node: &Node,
-    header: RequestHeader,
-    request: ProduceRequest,
-    permit: Option<Permit>,
-) -> Pending {
-    let ProduceRequest {
-        acks,
-        topics,
-        partitions: batches,
-    } = request;
-    let mut partitions = Vec::with_capacity(batches.len());
-    let mut appends = ByOwner::new(&node.shard.mesh, batches.len());
-    let mut batches = batches.into_iter();
-    let mut checked_bytes = 0;
-    for (topic, count) in &topics {
-        for (index, records) in batches.by_ref().take(*count) {
-            let (size, inflated_before) = (
-                records.len() as u64,
-                node.validator.borrow().bytes_inflated(),
-            );
-            let place = partitions.len();
-            let error = check(node, header.version, acks, topic, index, records)
-                .map(|(owner, id, batch)| appends.push(owner, Append { place, id, batch }))
-                .err();
-            partitions.push(Produced {
-                index,
-                base_offset: -1,
-                log_start_offset: -1,
-                error,
-            });
-
-            checked_bytes += size + node.validator.borrow().bytes_inflated() - inflated_before;
-            if checked_bytes >= CHECKED_BYTES_PER_TURN {
-                checked_bytes = 0;
-                node.shard.io.yield_now().await;
-            }
-        }
-    }
-    let outcomes = appends.call(&node.shard.mesh, append_all).boxed_local();
-    Pending {
-        header,
-        wants_response: acks != 0,
-        topics,
-        partitions,
-        outcomes,
-        _permit: permit,
-    }
+/// What a connection keeps between its Produce requests.
+#[derive(Default)]
+pub(super) struct Producer {
+    /// Batches for partitions that this broker did not have. A topic is keyed by its hash.
+    refusals: Refusals<(u64, i32)>,
 }
 
-fn check(
-    node: &Node,
-    version: i16,
-    acks: i16,
-    topic: &TopicKey,
-    index: i32,
-    records: Bytes,
-) -> Result<(ShardId, PartitionId, ValidBatch), Box<ProduceError>> {
-    let routes = node.shard.route_table();
-    let route = routes.find(topic).map_err(bare)?;
-    let (owner, id) = route.locate(index).map_err(bare)?;
-    if !(-1..=1).contains(&acks) {
-        return Err(bare(ResponseError::InvalidRequiredAcks));
+impl Producer {
+    pub async fn start(
+        &mut self,
+        node: &Node,
+        header: RequestHeader,
+        request: ProduceRequest,
+        permit: Option<Permit>,
+    ) -> Pending {
+        let ProduceRequest {
+            acks,
+            topics,
+            partitions: batches,
+        } = request;
+        let mut partitions = Vec::with_capacity(batches.len());
+        let mut appends = ByOwner::new(&node.shard.mesh, batches.len());
+        let mut batches = batches.into_iter();
+        let (mut checked_bytes, mut record_errors) = (0, 0);
+        let bytes_inflated = || node.validator.borrow().bytes_inflated();
+        for (topic, count) in &topics {
+            for (index, records) in batches.by_ref().take(*count) {
+                let (size, inflated_before) = (records.len() as u64, bytes_inflated());
+                let place = partitions.len();
+                let mut error = self
+                    .check(node, header.version, acks, (topic, index), records)
+                    .map(|(owner, checked)| appends.push(owner, (place, checked)))
+                    .err();
+                if let Some(error) = &mut error {
+                    record_errors += error.records.len();
+                    if record_errors > RECORD_ERRORS_PER_REQUEST_MAX {
+                        error.records = Vec::new();
+                    }
+                }
+                partitions.push(Produced {
+                    index,
+                    base_offset: -1,
+                    log_start_offset: -1,
+                    error,
+                });
+
+                checked_bytes += size + bytes_inflated() - inflated_before;
+                if checked_bytes >= CHECKED_BYTES_PER_TURN {
+                    checked_bytes = 0;
+                    node.shard.io.yield_now().await;
+                }
+            }
+        }
+        let outcomes = appends.call(&node.shard.mesh, append_all).boxed_local();
+        Pending {
+            header,
+            wants_response: acks != 0,
+            topics,
+            partitions,
+            outcomes,
+            _permit: permit,
+        }
     }
-    if route.topic.is_internal() {
-        return Err(explained(
-            ResponseError::InvalidTopicException,
-            "only the broker writes to its internal topics",
-        ));
+
+    fn check(
+        &mut self,
+        node: &Node,
+        version: i16,
+        acks: i16,
+        (topic, index): (&TopicKey, i32),
+        records: Bytes,
+    ) -> Result<(ShardId, Append), Box<ProduceError>> {
+        let (routes, now_ms) = (node.shard.route_table(), node.shard.io.wall_ms());
+        let key = || (FxBuildHasher.hash_one(topic), index);
+        let found = routes
+            .find(topic)
+            .and_then(|route| Ok((route, route.locate(index)?)));
+        let (route, (owner, id)) = found.map_err(|code| {
+            if let Ok(header) = BatchHeader::parse(&records) {
+                self.refusals.note(key(), &header, now_ms);
+            }
+            bare(code)
+        })?;
+        if !(-1..=1).contains(&acks) {
+            return Err(bare(ResponseError::InvalidRequiredAcks));
+        }
+        if route.topic.is_internal() {
+            return Err(explained(
+                ResponseError::InvalidTopicException,
+                "only the broker writes to its internal topics",
+            ));
+        }
+        let rules = Rules {
+            max_batch_bytes: route.config.max_message_bytes,
+            now_ms,
+            timestamp_before_max_ms: route.config.timestamp_before_max_ms,
+            timestamp_after_max_ms: route.config.timestamp_after_max_ms,
+            zstd_allowed: version >= ZSTD_FROM,
+        };
+        let batch = node
+            .validator
+            .borrow_mut()
+            .validate(records, &rules)
+            .map_err(refused)?;
+        let is_overtaking = self.refusals.is_overtaking(key, batch.header(), now_ms);
+        Ok((
+            owner,
+            Append {
+                id,
+                batch,
+                is_overtaking,
+            },
+        ))
     }
-    let rules = Rules {
-        max_batch_bytes: route.config.max_message_bytes,
-        now_ms: node.shard.io.wall_ms(),
-        timestamp_before_max_ms: route.config.timestamp_before_max_ms,
-        timestamp_after_max_ms: route.config.timestamp_after_max_ms,
-        zstd_allowed: version >= ZSTD_FROM,
-    };
-    let batch = node
-        .validator
-        .borrow_mut()
-        .validate(records, &rules)
-        .map_err(refused)?;
-    Ok((owner, id, batch))
 }
 
 fn bare(code: ResponseError) -> Box<ProduceError> {
@@ -154,10 +190,21 @@ fn refused(error: BatchError) -> Box<ProduceError> {
 }
 
 /// Appends everything before it first waits, so that the next request's batches come after.
-fn append_all(shard: Rc<Shard>, appends: Vec<Append>) -> impl Future<Output = Vec<Outcome>> {
+fn append_all(
+    shard: Rc<Shard>,
+    appends: Vec<(usize, Append)>,
+) -> impl Future<Output = Vec<Outcome>> {
     let mut uncommitted = Vec::new();
     let mut outcomes = Vec::with_capacity(appends.len());
-    for Append { place, id, batch } in appends {
+    for (
+        place,
+        Append {
+            id,
+            batch,
+            is_overtaking,
+        },
+    ) in appends
+    {
         let Some(partition) = shard.partition(id) else {
             outcomes.push(Outcome {
                 place,
@@ -166,7 +213,10 @@ fn append_all(shard: Rc<Shard>, appends: Vec<Append>) -> impl Future<Output = Ve
             });
             continue;
         };
-        let (appended, log_start_offset) = (partition.append(batch), partition.log.start_offset());
+        let (appended, log_start_offset) = (
+            partition.append(batch, is_overtaking),
+            partition.log.start_offset(),
+        );
         if let Ok(appended) = &appended
             && partition.log.committed_offset() < appended.end_offset
         {

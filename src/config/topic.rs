@@ -25,6 +25,12 @@ pub struct LogConfig {
     pub unclean_leader_election: bool,
 }
 
+impl LogConfig {
+    pub fn has_flush_policy(&self) -> bool {
+        self.flush_messages.is_some() || self.flush_ms.is_some()
+    }
+}
+
 /// One line of a topic's description.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicSetting {

@@ -107,7 +107,7 @@ impl Host {
         loop {
             for append in state.effects.appends.drain(..) {
                 append.encode(input.wall_ms, &mut state.batch);
-                let appended = self.partition.append(state.batch.finish());
+                let appended = self.partition.append(state.batch.finish(), false);
                 state.appends.push_back(
                     appended
                         .map(|appended| appended.end_offset)

@@ -28,6 +28,7 @@ impl Log {
         self: &Rc<Self>,
         batch: ValidBatch,
         epoch: LeaderEpoch,
+        is_overtaking: bool,
     ) -> Result<Appended, LogError> {
         let (mut header, body) = batch.into_parts();
         if header.size() as u64 > self.config().segment_bytes {
@@ -40,7 +41,7 @@ impl Log {
             if let Verdict::Duplicate {
                 base_offset,
                 last_offset,
-            } = state.producers.check(&header, end_offset == 0)?
+            } = state.producers.check(&header, is_overtaking)?
             {
                 let end_offset = last_offset + 1;
                 return Ok(Appended {
@@ -95,7 +96,7 @@ impl Log {
             self.roll();
         }
         self.disk.on_appended(header.size());
-        let is_durable = self.has_flush_policy();
+        let is_durable = self.config().has_flush_policy();
         let origin = Origin { id: self.spec.id, generation: self.state.borrow().generation, previous_epoch: self.log_end().last_epoch };
         let entry = self
             .storage

@@ -25,10 +25,6 @@ pub struct GroupCommit {
 }
 
 impl Log {
-    pub(super) fn has_flush_policy(&self) -> bool {
-        self.config().flush_messages.is_some() || self.config().flush_ms.is_some()
-    }
-
     /// Whether this batch has to be flushed before it is committed.
     pub(super) fn count_towards_flush(&self, batch: &BatchHeader) -> bool {
         let config = self.config();

@@ -130,7 +130,7 @@ impl Journal {
     /// Makes the file at `path` an empty journal. Whatever it held must have been replayed.
     pub async fn reset(io: &Io, path: &Path, bytes: usize, salt: u64) -> io::Result<Rc<Journal>> {
         let file = io.open(path, OpenMode::Create).await?;
-        // With its blocks in place, a write to the mapping cannot fail for lack of space.
+        // With its blocks in place, a write to the mapping needs no space on ext4 or XFS.
         io.run(Op::Allocate {
             file: file.clone(),
             len: bytes as u64,

@@ -24,6 +24,7 @@ mod progress;
 mod read;
 mod recovery;
 mod replay;
+mod retention;
 mod seek;
 mod segment;
 mod storage;

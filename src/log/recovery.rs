@@ -16,7 +16,7 @@ use super::progress::{Mark, Progress};
 use super::segment::{FileKind, Segment};
 use super::upkeep::Chore;
 use super::{JournalEntry, Log, LogSpec, State, Storage};
-use crate::io::{Handle, Io, OpenMode};
+use crate::io::{Handle, Io, Op, OpenMode};
 use crate::records::{BatchHeader, HEADER_BYTES};
 use crate::replica::Epochs;
 
@@ -60,7 +60,7 @@ impl Log {
         if end_offset() > 0 && !log.store_all().await {
             return Err(RecoveryError::NotStored);
         }
-        if log.has_flush_policy() && !is_synced() {
+        if log.config().has_flush_policy() && !is_synced() {
             log.finish(Chore::Sync).await;
             if !is_synced() {
                 return Err(RecoveryError::NotStored);
@@ -274,6 +274,16 @@ impl<'a> Recovery<'a> {
         len: u64, on_batch: impl FnMut(&BatchHeader) -> bool) -> io::Result<()> {
         if len > segment.summary.size.into() {
             let file = self.open(segment.base_offset, FileKind::Log).await?;
+            // Pages whose sync failed are cached as clean. The disk has to answer for them, so that
+            // what it lacks comes from the journal.
+            if self.spec.config.has_flush_policy() {
+                self.io
+                    .run(Op::Uncache {
+                        file: file.clone(),
+                        range: 0..len,
+                    })
+                    .await?;
+            }
             let end = self.scan(segment, &file, len, on_batch).await?;
             let size = segment.summary.size;
             if end != ScanEnd::Clean {

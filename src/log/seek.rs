@@ -174,22 +174,26 @@ impl Log {
     }
 
     /// An offset of the segment below which every record is older than `timestamp`.
-    async fn search_start(&self, base_offset: i64, timestamp: i64) -> Result<i64, LogError> {
-        let Some(entry) = self
+    async fn search_start(&self, base_offset: i64, mut timestamp: i64) -> Result<i64, LogError> {
+        while let Some(entry) = self
             .index_floor(base_offset, FileKind::TimeIndex, Probe::Key(timestamp))
             .await?
-        else {
-            return Ok(base_offset);
-        };
-        let offset = base_offset + i64::from(entry.value);
-        match self.header_at(offset, Until::Committed).await {
-            Ok(Some((header, _))) if (header.last_offset(), header.max_timestamp()) == (offset, entry.key) =>
-            {
-                return Ok(offset);
+        {
+            let offset = base_offset + i64::from(entry.value);
+            match self.header_at(offset, Until::Committed).await {
+                Ok(Some((header, _)))
+                    if (header.last_offset(), header.max_timestamp()) == (offset, entry.key) =>
+                {
+                    return Ok(offset);
+                }
+                // It is not committed yet.
+                Ok(None) if entry.key > 0 => timestamp = entry.key - 1,
+                Ok(None) => break,
+                _ => {
+                    self.warn_of_index(base_offset, FileKind::TimeIndex);
+                    break;
+                }
             }
-            // It is not committed yet.
-            Ok(None) => {}
-            _ => self.warn_of_index(base_offset, FileKind::TimeIndex),
         }
         Ok(base_offset)
     }

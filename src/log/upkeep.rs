@@ -105,18 +105,6 @@ impl Log {
         is_closed
     }
 
-    /// Starts deleting the segments that are past retention, and forgets producers not seen since
-    /// `producers_before_ms`.
-    pub fn apply_retention(self: &Rc<Self>, producers_before_ms: i64) {
-        self.state
-            .borrow_mut()
-            .producers
-            .expire(producers_before_ms);
-        if self.expired_segments() > 0 {
-            self.request(Chore::Retention);
-        }
-    }
-
     pub(super) fn request(self: &Rc<Self>, chore: Chore) {
         self.request_all(chore as u8);
     }
@@ -331,51 +319,5 @@ Ok(())
         changed
             .map(|segment| u64::from(segment.summary.size - segment.checkpointed_size))
             .sum()
-    }
-
-    /// How many of the oldest segments are past retention, by Kafka's rules.
-    fn expired_segments(&self) -> usize {
-        let (state, config) = (self.state.borrow(), self.config());
-        let mut size: u64 = match config.retention_bytes {
-            Some(_) => state
-                .segments
-                .iter()
-                .map(|segment| u64::from(segment.summary.size))
-                .sum(),
-            None => 0,
-        };
-        let committed = state.progress.committed().offset;
-        let expired = state.segments.iter().take_while(|segment| {
-            size = size.saturating_sub(segment.summary.size.into());
-            let age_ms = self.io().wall_ms().saturating_sub(segment.newest_ms());
-            let is_past = config.retention_ms.is_some_and(|limit| age_ms > limit)
-                || config.retention_bytes.is_some_and(|limit| size >= limit);
-            is_past && segment.summary.size > 0 && segment.summary.end_offset <= committed
-        });
-        expired.count()
-    }
-
-    /// Oldest first, so that a crash leaves no hole.
-    async fn delete_expired_segments(&self) -> io::Result<()> {
-        for _ in 0..self.expired_segments() {
-            // The next segment's file has to be there to mark where the log now starts.
-            let has_successor = self.state_of(|state| {
-                state
-                    .segments
-                    .get(1)
-                    .is_some_and(|next| next.stored.is_some())
-            });
-            if !has_successor || self.check_readable().is_err() {
-                break;
-            }
-            let base_offset = self.start_offset();
-            self.state_of(|state| {
- state.segments.pop_front();
- state.epochs.trim(state.start_offset());
- });
-            self.announce();
-            self.remove_files(base_offset).await?;
-        }
-        Ok(())
     }
 }

@@ -31,6 +31,8 @@ pub struct Writing {
     wanted: Cell<Option<Mark>>,
     /// It is in the queue of writes, or a worker has it. So it has one write in flight at most.
     pub active: Cell<bool>,
+    /// A worker is writing it now.
+    pub in_flight: Cell<bool>,
     in_backlog: Cell<bool>,
 }
 
@@ -118,7 +120,9 @@ impl Storage {
 
     async fn write_queued_logs(self: Rc<Self>) {
         while let Some(log) = self.writes.next() {
+            log.writing.in_flight.set(true);
             let result = log.write_once().await;
+            log.writing.in_flight.set(false);
             log.on_write_finished(result);
         }
     }
@@ -251,7 +255,11 @@ impl Log {
                 self.announce();
                 return self.io().clone().spawn(async move {
                     self.io().sleep(RETRY_PAUSE).await;
-                    self.release_writer();
+                    match self.next_write() {
+                        Some(_) => self.release_writer(),
+                        // Retention has taken what could not be written.
+                        None => self.on_write_finished(Ok(())),
+                    }
                 });
             }
             (Err(error), _) => self.fail(&error),

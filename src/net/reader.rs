@@ -80,7 +80,9 @@ impl FrameReader {
 
     /// When the unfinished frame that holds some of the budget last got more of it.
     pub fn large_frame_since(&self) -> Option<Instant> {
-        self.large_frame.as_ref().map(|frame| frame.since)
+        let frame = self.large_frame.as_ref()?;
+        let is_whole = matches!(self.frame_size(), Ok(Some(size)) if size <= self.buffer.len());
+        (!is_whole).then_some(frame.since)
     }
 
     /// The next frame, if all of it has arrived.

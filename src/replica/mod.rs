@@ -7,7 +7,9 @@ mod leadership_tests;
 mod producers;
 #[cfg(test)]
 mod producers_tests;
+mod refusals;
 
 pub use epochs::{Agreement, Epochs, NO_EPOCH};
 pub use leadership::{Leadership, OwnLog, TICK};
 pub use producers::{PRODUCERS_MAX, Producers, SequenceError, SnapshotError, Verdict};
+pub use refusals::Refusals;

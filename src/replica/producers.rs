@@ -146,8 +146,12 @@ pub struct Producers {
 impl Producers {
     /// Decides on a client's batch. Nothing may come between this and [`Self::apply`].
     ///
-    /// `log_is_new` says that the partition has never held a record.
-    pub fn check(&self, header: &BatchHeader, log_is_new: bool) -> Result<Verdict, SequenceError> {
+    /// `is_overtaking` says that an earlier batch of the producer was refused and is yet to be retried.
+    pub fn check(
+        &self,
+        header: &BatchHeader,
+        is_overtaking: bool,
+    ) -> Result<Verdict, SequenceError> {
         if !header.has_producer_id() {
             return Ok(Verdict::Append);
         }
@@ -164,9 +168,8 @@ impl Producers {
             },
             Some(_) => 0,
             None if self.len() >= PRODUCERS_MAX => return Err(SequenceError::TooManyProducers),
-            // No state can have expired yet, so a later batch has overtaken the first.
-            None if log_is_new => 0,
-            // Its state may have expired while the producer lived on.
+            None if is_overtaking => 0,
+            // Its state may have expired, or its topic been made anew, while the producer lived on.
             None => sequence,
         };
         if sequence == expected {

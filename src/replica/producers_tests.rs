@@ -32,7 +32,7 @@ struct Partition {
 
 impl Partition {
     fn produce(&mut self, mut header: BatchHeader) -> Result<Verdict, SequenceError> {
-        let verdict = self.producers.check(&header, self.end_offset == 0)?;
+        let verdict = self.producers.check(&header, false)?;
         if verdict == Verdict::Append {
             header.assign(self.end_offset, 0);
             self.end_offset = header.last_offset() + 1;
@@ -75,9 +75,12 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old() {
 }
 
 #[test]
-fn an_unknown_producer_starts_anywhere_unless_the_log_is_new() {
+fn an_unknown_producer_starts_anywhere_unless_it_overtakes_a_refused_batch() {
     let mut partition = Partition::default();
-    assert_eq!(partition.produce(batch(1, 0, 7, 1)), out_of_order(7, 0));
+    assert_eq!(
+        partition.producers.check(&batch(1, 0, 7, 1), true),
+        out_of_order(7, 0)
+    );
     assert_eq!(partition.produce(batch(-1, -1, -1, 1)), APPEND);
     assert!(partition.producers.is_empty());
     assert_eq!(partition.produce(batch(1, 0, 7, 1)), APPEND);

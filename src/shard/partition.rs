@@ -12,11 +12,13 @@ use super::fetch::Watch;
 use crate::log::{Appended, Log, LogError, Observer};
 use crate::metadata::LeaderEpoch;
 use crate::records::ValidBatch;
+use crate::replica::{Refusals, SequenceError};
 
 pub struct Partition {
     pub log: Rc<Log>,
     pub leader_epoch: LeaderEpoch,
     shard: Rc<Shard>,
+    refusals: RefCell<Refusals<()>>,
     /// Each is told of the next change only.
     pub(super) watches: RefCell<FxHashSet<Watch>>,
 }
@@ -27,6 +29,7 @@ impl Partition {
             log,
             leader_epoch,
             shard,
+            refusals: RefCell::default(),
             watches: RefCell::default(),
         });
         let observer = Rc::downgrade(&partition);
@@ -34,8 +37,21 @@ impl Partition {
         partition
     }
 
-    pub fn append(&self, batch: ValidBatch) -> Result<Appended, LogError> {
-        self.log.append(batch, self.leader_epoch)
+    /// `is_overtaking` says that an earlier batch of its producer was refused before it got here.
+    pub fn append(&self, batch: ValidBatch, is_overtaking: bool) -> Result<Appended, LogError> {
+        let (header, now_ms) = (*batch.header(), self.shard.io.wall_ms());
+        let is_overtaking = is_overtaking
+            || self
+                .refusals
+                .borrow_mut()
+                .is_overtaking(|| (), &header, now_ms);
+        let result = self.log.append(batch, self.leader_epoch, is_overtaking);
+        if let Err(LogError::DiskFull | LogError::Sequence(SequenceError::TooManyProducers)) =
+            result
+        {
+            self.refusals.borrow_mut().note((), &header, now_ms);
+        }
+        result
     }
 
     /// Checks the epoch that a client believes to be current. It sends -1 if it knows none.

@@ -147,6 +147,25 @@ fn a_disk_that_producers_fill_refuses_writes_while_reads_commits_and_retention_g
 }
 
 #[test]
+fn retention_frees_a_segment_whose_end_found_no_room() {
+    let disk = Disk::ext4(48 * MIB);
+    let mut broker = broker_on(&disk);
+    broker.stop();
+    broker.set("log.retention.check.interval.ms=4000");
+    broker.start();
+    let mut client = broker.client();
+    let topic = client.create_topic("stuck", 1, &["retention.ms=1"]);
+    let mut writer = Writer::new(&mut client, &topic);
+    // The last batch is a small one, which stays in the journal.
+    (0..121).for_each(|_| assert_eq!(writer.write(&mut client), 0));
+    fill(&disk);
+    wait_until("the segment to go", || {
+        client.offset_at(&topic, 0, EARLIEST) == writer.acknowledged
+    });
+    writer.await_room(&mut client);
+}
+
+#[test]
 fn a_disk_that_another_program_fills_loses_nothing() {
     let disk = Disk::ext4(48 * MIB);
     let mut broker = broker_on(&disk);

@@ -2,12 +2,14 @@
 
 use std::io::Write;
 
-use kafka_protocol::ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber};
+use kafka_protocol::ResponseError::{
+    InvalidProducerEpoch, InvalidTimestamp, OutOfOrderSequenceNumber,
+};
 use kafka_protocol::messages::*;
 
 use crate::support::batch::{Batch, assert_same_records, numbered};
 use crate::support::broker::Broker;
-use crate::support::client::{batches_in, frame};
+use crate::support::client::{Client, batches_in, frame};
 use crate::support::requests::{self, LATEST, Topic};
 use crate::support::{KIB, wait_until};
 
@@ -248,5 +250,50 @@ fn the_same_batch_on_two_connections_at_once_is_stored_once() {
         &clients[0].records(&topic, 0),
         &numbered(0..50, 10),
         "raced",
+    );
+}
+
+#[test]
+fn a_producer_carries_on_in_a_new_topic_but_cannot_overtake_its_refused_batch() {
+    let broker = Broker::new(2).started();
+    let mut client = broker.client();
+    let producer = client.producer_id();
+    let error_of = |client: &mut Client, sequence: i32| {
+        let batch = Batch::numbered(0..1, 10).by(producer, 0, sequence).encode();
+        let answer = client.call_at(12, &requests::produce(&Topic::absent("anew"), [(0, batch)]));
+        answer.responses[0].partition_responses[0].error_code
+    };
+    assert_ne!(error_of(&mut client, 100), 0);
+    client.create_topic("anew", 1, &[]);
+    let errors = [101, 100, 101].map(|sequence| error_of(&mut client, sequence));
+    assert_eq!(errors, [OutOfOrderSequenceNumber.code(), 0, 0]);
+}
+
+#[test]
+fn a_response_blames_a_bounded_number_of_records() {
+    let broker = Broker::new(1).started();
+    let mut client = broker.client();
+    let topic = client.create_topic("late", 30, &[]);
+    let mut records = numbered(0..100, 1);
+    records
+        .iter_mut()
+        .for_each(|record| record.timestamp = i64::MAX / 2);
+    let batches = (0..30).map(|partition| (partition, Batch::of(&records).encode()));
+    let answers = client
+        .call(&requests::produce(&topic, batches))
+        .responses
+        .remove(0)
+        .partition_responses;
+    assert!(
+        answers
+            .iter()
+            .all(|answer| answer.error_code == InvalidTimestamp.code())
+    );
+    assert_eq!(
+        answers
+            .iter()
+            .map(|answer| answer.record_errors.len())
+            .sum::<usize>(),
+        1000
     );
 }

@@ -71,13 +71,6 @@ pub static TOLERATED: &[Tolerated] = &[
     },
     Tolerated {
         apis: &[ApiKey::Produce],
-        cases: &["first sequence above 0 in a new log"],
-        paths: &[".error_code", ".base_offset"],
-        ours: &["45", "-1"],
-        reason: "Such a batch has overtaken the first. Kafka takes it, and then refuses the first for ever.",
-    },
-    Tolerated {
-        apis: &[ApiKey::Produce],
         cases: &["offsets out of order"],
         paths: &[".error_code", ".base_offset"],
         ours: &["87", "-1"],
