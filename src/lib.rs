@@ -19,6 +19,7 @@ pub mod peer;
 pub mod protocol;
 pub mod records;
 pub mod replica;
+pub mod replication;
 pub mod runtime;
 pub mod shard;
 #[cfg(test)]

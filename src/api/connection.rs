@@ -253,10 +253,11 @@ impl Connection<'_> {
         while let Some(oldest) = self.produces.front_mut()
             && let Poll::Ready(outcomes) = oldest.outcomes.poll_unpin(context)
         {
-            self.produces
-                .pop_front()
-                .expect("polled above")
-                .finish(outcomes, &mut self.out)?;
+            self.produces.pop_front().expect("polled above").finish(
+                &self.node.shard,
+                outcomes,
+                &mut self.out,
+            )?;
             progress = Poll::Ready(Ok(()));
         }
         progress

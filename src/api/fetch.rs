@@ -10,6 +10,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use uuid::Uuid;
 
+use super::leader_hint::leader_hint;
 use crate::metadata::TopicId;
 use crate::protocol::{FetchReply, TopicKey};
 use crate::shard::{FetchLimits, FetchSet, Shard, Wanted};
@@ -17,6 +18,7 @@ use crate::shard::{FetchLimits, FetchSet, Shard, Wanted};
 const TOPIC_IDS_FROM: i16 = 13;
 /// Whatever the settings say, so that a response's length fits its field.
 const RECORD_BYTES_MAX: usize = 1 << 30;
+const LEADER_HINTS_FROM: i16 = 16;
 const READ_COMMITTED: i8 = 1;
 /// The session epochs of full fetches: one that asks for a session, and one that wants none.
 const INITIAL_EPOCH: i32 = 0;
@@ -48,7 +50,9 @@ impl Fetcher {
         let max_bytes = size(request.max_bytes)
             .min(shard.config.fetch_max_bytes)
             .min(RECORD_BYTES_MAX);
+        let has_rack = shard.config.rack_aware_reads && !request.rack_id.is_empty();
         let mut limits = FetchLimits {
+            rack: has_rack.then(|| request.rack_id.as_str().into()),
             min_bytes: size(request.min_bytes).min(max_bytes),
             max_bytes,
             deadline: shard.io.now() + Duration::from_millis(size(request.max_wait_ms) as u64),
@@ -67,7 +71,15 @@ impl Fetcher {
         if is_oversized {
             limits.min_bytes = 0;
         }
-        let partitions = set.fetch(limits).await;
+        let mut partitions = set.fetch(limits).await;
+        for partition in partitions
+            .iter_mut()
+            .filter(|_| version >= LEADER_HINTS_FROM)
+        {
+            let error = partition.offsets.err();
+            partition.leader = error
+                .and_then(|error| leader_hint(shard, &partition.topic, partition.index, error));
+        }
         if is_oversized {
             self.sessionless = None;
         }

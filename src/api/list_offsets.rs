@@ -48,6 +48,8 @@ struct Lookup {
     id: PartitionId,
     leader_epoch: i32,
     target: Target,
+    /// The retriable error that the client's version knows.
+    not_yet: ResponseError,
 }
 
 type Answer = ((usize, usize), Result<Option<TimedOffset>, ResponseError>);
@@ -63,6 +65,11 @@ pub(super) async fn handle(cx: Context, request: ListOffsetsRequest) -> ListOffs
             .for_each(|partition| *counts.entry(partition.partition_index).or_default() += 1);
     }
 
+    let not_yet = if cx.version >= 5 {
+        ResponseError::OffsetNotAvailable
+    } else {
+        ResponseError::LeaderNotAvailable
+    };
     let mut lookups = ByOwner::new(&shard.mesh, 0);
     let mut answers = Vec::new();
     let mut topics = Vec::new();
@@ -80,6 +87,7 @@ pub(super) async fn handle(cx: Context, request: ListOffsetsRequest) -> ListOffs
             Ok((
                 owner,
                 Lookup {
+                    not_yet,
                     place,
                     id,
                     leader_epoch: partition.current_leader_epoch,
@@ -129,8 +137,14 @@ async fn look_up_all(shard: Rc<Shard>, lookups: Vec<Lookup>) -> Vec<Answer> {
         let answer = async {
             let partition = shard
                 .partition(lookup.id)
-                .ok_or(ResponseError::UnknownTopicOrPartition)?;
-            partition.check_epoch(lookup.leader_epoch)?;
+                .ok_or_else(|| shard.absence(lookup.id).code())?;
+            partition.check_leader(lookup.leader_epoch)?;
+            // A new leader must not name an end below one that its predecessor has named.
+            if !matches!(lookup.target, Target::Earliest | Target::Tiered)
+                && !partition.knows_high_watermark()
+            {
+                return Err(lookup.not_yet);
+            }
             look_up(&partition, lookup.target)
                 .await
                 .map_err(|error| log_error_code(&error))
@@ -144,7 +158,7 @@ async fn look_up_all(shard: Rc<Shard>, lookups: Vec<Lookup>) -> Vec<Answer> {
 }
 
 async fn look_up(partition: &Partition, target: Target) -> Result<Option<TimedOffset>, LogError> {
-    let (log, current_epoch) = (&partition.log, partition.leader_epoch.0);
+    let (log, current_epoch) = (&partition.log, partition.leader_epoch().0);
     log.check_readable()?;
     let untimed = |offset, leader_epoch| {
         Some(TimedOffset {
@@ -156,7 +170,10 @@ async fn look_up(partition: &Partition, target: Target) -> Result<Option<TimedOf
     match target {
         Target::Latest => Ok(untimed(log.committed_offset(), current_epoch)),
         Target::Earliest => {
-            let epoch = log.first_epoch().await?.unwrap_or(current_epoch);
+            let epoch = log
+                .epoch_at(log.start_offset())
+                .filter(|epoch| epoch.offset > log.start_offset());
+            let epoch = epoch.map_or(current_epoch, |epoch| epoch.last_epoch);
             Ok(untimed(log.start_offset(), epoch))
         }
         Target::MaxTimestamp => log.first_with_max_timestamp().await,

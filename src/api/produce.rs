@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::bail;
 use bytes::Bytes;
@@ -11,8 +12,8 @@ use kafka_protocol::ResponseError;
 use rustc_hash::FxBuildHasher;
 
 use super::Node;
+use super::leader_hint::leader_hint;
 use crate::io::ShardId;
-use crate::log::LogError;
 use crate::metadata::PartitionId;
 use crate::net::Permit;
 use crate::protocol::{
@@ -20,9 +21,12 @@ use crate::protocol::{
 };
 use crate::records::{BatchError, BatchHeader, Rules, ValidBatch};
 use crate::replica::Refusals;
-use crate::shard::{ByOwner, Shard, log_error_code};
+use crate::shard::{Acks, ByOwner, PartitionError, Shard};
 
 const ZSTD_FROM: i16 = 7;
+const LEADER_HINTS_FROM: i16 = 10;
+/// How long a refusal waits for a planned move to end, so that it can name the new leader.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
 /// Bytes that are checked, inflated ones included, before the shard's other work gets a turn.
 const CHECKED_BYTES_PER_TURN: u64 = 4 * 1024 * 1024;
 /// Single records that a response blames. Past this, a batch gets only its own error.
@@ -47,7 +51,7 @@ struct Append {
 pub(super) struct Outcome {
     place: usize,
     log_start_offset: i64,
-    base_offset: Result<i64, LogError>,
+    base_offset: Result<i64, PartitionError>,
 }
 
 /// What a connection keeps between its Produce requests.
@@ -67,6 +71,7 @@ impl Producer {
     ) -> Pending {
         let ProduceRequest {
             acks,
+            timeout_ms,
             topics,
             partitions: batches,
         } = request;
@@ -103,7 +108,15 @@ impl Producer {
                 }
             }
         }
-        let outcomes = appends.call(&node.shard.mesh, append_all).boxed_local();
+        let (wanted, timeout) = (
+            if acks == -1 { Acks::All } else { Acks::Leader },
+            Duration::from_millis(timeout_ms.max(0) as u64),
+        );
+        let outcomes = appends
+            .call(&node.shard.mesh, move |shard, appends| {
+                append_all(shard, appends, wanted, timeout)
+            })
+            .boxed_local();
         Pending {
             header,
             wants_response: acks != 0,
@@ -171,6 +184,7 @@ fn bare(code: ResponseError) -> Box<ProduceError> {
         code,
         message: None,
         records: Vec::new(),
+        leader: None,
     })
 }
 
@@ -179,6 +193,7 @@ fn explained(code: ResponseError, message: impl ToString) -> Box<ProduceError> {
         code,
         message: Some(message.to_string()),
         records: Vec::new(),
+        leader: None,
     })
 }
 
@@ -193,8 +208,10 @@ fn refused(error: BatchError) -> Box<ProduceError> {
 fn append_all(
     shard: Rc<Shard>,
     appends: Vec<(usize, Append)>,
+    acks: Acks,
+    timeout: Duration,
 ) -> impl Future<Output = Vec<Outcome>> {
-    let mut uncommitted = Vec::new();
+    let (mut open, mut moving) = (Vec::new(), Vec::new());
     let mut outcomes = Vec::with_capacity(appends.len());
     for (
         place,
@@ -209,30 +226,49 @@ fn append_all(
             outcomes.push(Outcome {
                 place,
                 log_start_offset: -1,
-                base_offset: Err(LogError::Deleted),
+                base_offset: Err(shard.absence(id)),
             });
             continue;
         };
-        let (appended, log_start_offset) = (
-            partition.append(batch, is_overtaking),
+        let (receipt, log_start_offset) = (
+            partition.append(batch, acks, is_overtaking),
             partition.log.start_offset(),
         );
-        if let Ok(appended) = &appended
-            && partition.log.committed_offset() < appended.end_offset
-        {
-            uncommitted.push((outcomes.len(), partition, appended.end_offset));
+        match &receipt {
+            Ok(receipt) if matches!(partition.outcome(receipt), Some(Ok(()))) => {}
+            Ok(receipt) => open.push((outcomes.len(), partition, *receipt)),
+            Err(_) if partition.is_handing_over() => moving.push(partition),
+            Err(_) => {}
         }
         outcomes.push(Outcome {
             place,
             log_start_offset,
-            base_offset: appended.map(|appended| appended.base_offset),
+            base_offset: receipt.map(|receipt| receipt.base_offset),
         });
     }
     async move {
-        for (index, partition, end_offset) in uncommitted {
-            if let Err(error) = partition.log.await_committed(end_offset).await {
+        let (io, started) = (&shard.io, shard.io.now());
+        for (index, partition, receipt) in open {
+            // As in Kafka, the timeout is for the followers and not for the leader's own disk.
+            let settled = || {
+                (partition.is_settled(&receipt) || partition.outcome(&receipt).is_some())
+                    .then_some(())
+            };
+            partition.until(settled).await;
+            let outcome = io
+                .within(
+                    started + timeout,
+                    partition.until(|| partition.outcome(&receipt)),
+                )
+                .await;
+            if let Err(error) = outcome.unwrap_or(Err(PartitionError::TimedOut)) {
                 outcomes[index].base_offset = Err(error);
             }
+        }
+        for partition in moving {
+            let moved = partition.until(|| (!partition.is_handing_over()).then_some(()));
+            io.within(started + timeout.min(HAND_OVER_PATIENCE), moved)
+                .await;
         }
         outcomes
     }
@@ -242,6 +278,7 @@ impl Pending {
     /// A client that wants no response learns of an error by losing its connection.
     pub fn finish(
         mut self,
+        shard: &Shard,
         outcomes: Vec<Outcome>,
         out: &mut ResponseFrames,
     ) -> anyhow::Result<()> {
@@ -250,7 +287,18 @@ impl Pending {
             partition.log_start_offset = outcome.log_start_offset;
             match outcome.base_offset {
                 Ok(base_offset) => partition.base_offset = base_offset,
-                Err(error) => partition.error = Some(explained(log_error_code(&error), error)),
+                Err(error) => partition.error = Some(explained(error.code(), error)),
+            }
+        }
+        if self.header.version >= LEADER_HINTS_FROM {
+            let topics = self
+                .topics
+                .iter()
+                .flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
+            for (topic, partition) in topics.zip(&mut self.partitions) {
+                if let Some(error) = &mut partition.error {
+                    error.leader = leader_hint(shard, topic, partition.index, error.code);
+                }
             }
         }
         if self.wants_response {

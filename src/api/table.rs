@@ -49,6 +49,7 @@ apis! {
     CreateTopics 2..=7, create_topics;
     DeleteTopics 1..=6, delete_topics;
     InitProducerId 0..=5, init_producer_id;
+    OffsetForLeaderEpoch 2..=4, offset_for_leader_epoch;
     CreatePartitions 0..=3, create_partitions;
     ElectLeaders 0..=2, elect_leaders;
     AlterPartitionReassignments 0..=1, alter_partition_reassignments;

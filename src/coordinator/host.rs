@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
+use futures::future::join;
 use kafka_protocol::ResponseError;
 use slab::Slab;
 
@@ -15,9 +16,9 @@ use super::input;
 use crate::group::{Effects, Groups, Input, Reply, Request, Ticket};
 use crate::io::Signal;
 use crate::log::LogError;
-use crate::metadata::TopicId;
+use crate::metadata::{LeaderEpoch, TopicId};
 use crate::records::{BatchBuilder, Compression};
-use crate::shard::{Partition, Shard};
+use crate::shard::{Acks, Partition, PartitionError, Receipt, Shard};
 
 /// Groups whose deadlines are handled before the shard's other work gets a turn.
 const DEADLINES_PER_TURN: usize = 64;
@@ -25,6 +26,7 @@ const DEADLINES_PER_TURN: usize = 64;
 pub struct Host {
     shard: Rc<Shard>,
     partition: Rc<Partition>,
+    epoch: LeaderEpoch,
     state: RefCell<State>,
     append_pending: Signal,
     deadline_nearer: Signal,
@@ -35,8 +37,8 @@ struct State {
     effects: Effects,
     /// By ticket.
     callers: Slab<Caller>,
-    /// The end offset of each append that the groups have not heard back from, or why it failed.
-    appends: VecDeque<Result<i64, ResponseError>>,
+    /// Each append that the groups have not heard back from, or why it failed.
+    appends: VecDeque<Result<Receipt, ResponseError>>,
     /// When the timer task next wakes. Heartbeats only move deadlines away, and leave it asleep.
     alarm: Option<Instant>,
     batch: BatchBuilder,
@@ -48,7 +50,7 @@ enum Caller {
 }
 
 impl Host {
-    pub fn start(shard: Rc<Shard>, partition: Rc<Partition>, groups: Groups) -> Rc<Self> {
+    pub fn new(shard: Rc<Shard>, partition: Rc<Partition>, groups: Groups) -> Rc<Self> {
         let state = State {
             groups,
             effects: Effects::default(),
@@ -59,19 +61,33 @@ impl Host {
         };
         let host = Rc::new(Self {
             shard,
+            epoch: partition.leader_epoch(),
             partition,
             state: RefCell::new(state),
             append_pending: Signal::default(),
             deadline_nearer: Signal::default(),
         });
         host.run(Groups::on_loaded);
-        host.shard.io.spawn(host.clone().follow_log());
-        host.shard.io.spawn(host.clone().keep_time());
         host
+    }
+
+    /// Never returns. It is dropped when the epoch ends.
+    pub async fn work(&self) {
+        join(self.follow_log(), self.keep_time()).await;
+    }
+
+    /// Sends every waiting caller to the next coordinator. Call it once the epoch has ended.
+    pub fn resign(&self) {
+        for (_, caller) in &mut self.state.borrow_mut().callers {
+            if let Caller::Waiting(waker) = caller {
+                waker.take().into_iter().for_each(Waker::wake);
+            }
+        }
     }
 
     /// Must be awaited to its end, or the caller's place is never freed.
     pub async fn serve(&self, request: Request) -> Reply {
+        let mut refusal = Some(request.refuse(ResponseError::NotCoordinator));
         let key = self
             .state
             .borrow_mut()
@@ -84,6 +100,9 @@ impl Host {
                 Caller::Answered(reply) => {
                     callers.remove(key);
                     Poll::Ready(reply)
+                }
+                Caller::Waiting(_) if !self.partition.leads_in(self.epoch) => {
+                    Poll::Ready(refusal.take().expect("it is answered once"))
                 }
                 Caller::Waiting(_) => {
                     callers[key] = Caller::Waiting(Some(context.waker().clone()));
@@ -98,32 +117,29 @@ impl Host {
         self.run(|groups, input, out| groups.on_topic_deleted(input, topic, out));
     }
 
-    /// Runs one event and all that follows from it at once. An append to the journal is committed
-    /// as it returns, so the usual offset commit is answered here, with no wait and no task.
+    /// Runs one event and all that follows from it at once. With one replica an append is committed
+    /// as it returns, so an offset commit is answered here, with no wait and no task.
     fn run(&self, event: impl FnOnce(&mut Groups, Input<'_>, &mut Effects)) {
+        // Its groups may have moved on elsewhere, so nothing of them may reach the log.
+        if !self.partition.leads_in(self.epoch) {
+            return;
+        }
         let input = input(&self.shard);
         let state = &mut *self.state.borrow_mut();
         event(&mut state.groups, input, &mut state.effects);
         loop {
             for append in state.effects.appends.drain(..) {
                 append.encode(input.wall_ms, &mut state.batch);
-                let appended = self.partition.append(state.batch.finish(), false);
-                state.appends.push_back(
-                    appended
-                        .map(|appended| appended.end_offset)
-                        .map_err(client_error),
-                );
+                let appended = self
+                    .partition
+                    .append(state.batch.finish(), Acks::All, false);
+                state.appends.push_back(appended.map_err(client_error));
             }
-            let committed = self.partition.log.committed_offset();
-            let Some(outcome) = state
-                .appends
-                .pop_front_if(|end| !end.is_ok_and(|end| end > committed))
-            else {
+            let Some(outcome) = self.oldest_outcome(state) else {
                 break;
             };
-            state
-                .groups
-                .on_appended(input, outcome.map(drop), &mut state.effects);
+            state.appends.pop_front();
+            state.groups.on_appended(input, outcome, &mut state.effects);
         }
         for (Ticket(key), reply) in state.effects.replies.drain(..) {
             if let Caller::Waiting(Some(waker)) =
@@ -140,23 +156,30 @@ impl Host {
         }
     }
 
-    /// Reports the appends that had to wait for the disk.
-    async fn follow_log(self: Rc<Self>) {
+    fn oldest_outcome(&self, state: &State) -> Option<Result<(), ResponseError>> {
+        match state.appends.front()? {
+            Ok(receipt) => Some(self.partition.outcome(receipt)?.map_err(client_error)),
+            Err(error) => Some(Err(*error)),
+        }
+    }
+
+    /// Reports the appends that had to wait for the disk or for followers.
+    async fn follow_log(&self) {
         loop {
-            let oldest = || self.state.borrow().appends.front()?.ok();
-            let end_offset = self.append_pending.until(oldest).await;
-            if let Err(error) = self.partition.log.await_committed(end_offset).await
-                && let Some(oldest) = self.state.borrow_mut().appends.front_mut()
-                && *oldest == Ok(end_offset)
-            {
-                *oldest = Err(client_error(error));
-            }
+            self.append_pending
+                .until(|| self.state.borrow().appends.front().map(drop))
+                .await;
+            let is_decided = || {
+                self.oldest_outcome(&self.state.borrow())
+                    .filter(|_| self.partition.leads_in(self.epoch))
+            };
+            let _ = self.partition.until(is_decided).await;
             self.run(|_, _, _| {});
         }
     }
 
     /// Holds a timer only while some group has a deadline.
-    async fn keep_time(self: Rc<Self>) {
+    async fn keep_time(&self) {
         let io = &self.shard.io;
         loop {
             let alarm = self.state.borrow().groups.next_deadline();
@@ -187,10 +210,13 @@ impl State {
 }
 
 /// Clients retry the two coordinator errors.
-fn client_error(error: LogError) -> ResponseError {
+fn client_error(error: PartitionError) -> ResponseError {
     match error {
-        LogError::Deleted | LogError::Stopping | LogError::Offline => ResponseError::NotCoordinator,
-        LogError::LargerThanSegment => ResponseError::UnknownServerError,
+        PartitionError::NotLeader
+        | PartitionError::Log(LogError::Deleted | LogError::Stopping | LogError::Offline) => {
+            ResponseError::NotCoordinator
+        }
+        PartitionError::Log(LogError::LargerThanSegment) => ResponseError::UnknownServerError,
         _ => ResponseError::CoordinatorNotAvailable,
     }
 }

@@ -1,24 +1,26 @@
 //! The group coordinator: runs [`Groups`](crate::group::Groups) over the log of `__consumer_offsets`.
 //!
-//! A group lives on the shard that owns its partition of that topic. A partition is read from its
-//! log when one of its groups is first asked for, and until then costs nothing.
+//! A group lives on the shard that leads its partition of that topic. A partition is read from its
+//! log when one of its groups is first asked for in a leader epoch, and until then costs nothing.
 
 mod host;
 mod load;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::select;
 use kafka_protocol::ResponseError;
 
 use self::host::Host;
 use crate::group::{Exchange, Input, Reply, Request, Topics, partition_for};
 use crate::io::Signal;
-use crate::metadata::{OFFSETS_TOPIC, PartitionId, Topic, TopicId};
-use crate::shard::Shard;
+use crate::metadata::{LeaderEpoch, OFFSETS_TOPIC, PartitionId, Topic, TopicId};
+use crate::shard::{Partition, Shard};
 
 /// Requests wait for a load this long from its start. After that, clients are told to retry.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,15 +31,18 @@ const LOAD_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// One per shard, provided on the mesh.
 pub struct Coordinator {
     shard: Rc<Shard>,
-    partitions: RefCell<BTreeMap<PartitionId, Slot>>,
+    partitions: RefCell<BTreeMap<Term, Slot>>,
     load_ended: Signal,
 }
+
+/// A partition, and an epoch in which this broker leads it.
+type Term = (PartitionId, LeaderEpoch);
 
 #[derive(Clone)]
 enum Slot {
     Loading { since: Instant },
     Serving(Rc<Host>),
-    Failed { at: Instant },
+    Failed,
 }
 
 /// Takes a request from any shard to its group, and brings back the reply.
@@ -90,57 +95,76 @@ impl Coordinator {
 
     async fn host(self: &Rc<Self>, id: PartitionId) -> Result<Rc<Host>, ResponseError> {
         let io = &self.shard.io;
-        let since = match self.slot(id) {
+        let partition = self
+            .shard
+            .partition(id)
+            .filter(|partition| partition.is_leader());
+        let partition = partition.ok_or(ResponseError::NotCoordinator)?;
+        let term = (id, partition.leader_epoch());
+        let since = match self.slot(term) {
             Some(Slot::Serving(host)) => return Ok(host),
             Some(Slot::Loading { since }) => since,
-            Some(Slot::Failed { at }) if io.now() < at + LOAD_RETRY_DELAY => {
-                return Err(ResponseError::CoordinatorNotAvailable);
-            }
-            Some(Slot::Failed { .. }) | None => {
-                self.start_load(id)?;
+            Some(Slot::Failed) => return Err(ResponseError::CoordinatorNotAvailable),
+            None => {
+                self.set_slot(term, Some(Slot::Loading { since: io.now() }));
+                io.spawn(self.clone().serve_term(partition, term));
                 io.now()
             }
         };
-        let ended = self.load_ended.until(|| match self.slot(id)? {
-            Slot::Loading { .. } => None,
-            Slot::Serving(host) => Some(Ok(host)),
-            Slot::Failed { .. } => Some(Err(ResponseError::CoordinatorNotAvailable)),
+        let ended = self.load_ended.until(|| match self.slot(term) {
+            Some(Slot::Loading { .. }) => None,
+            Some(Slot::Serving(host)) => Some(Ok(host)),
+            Some(Slot::Failed) => Some(Err(ResponseError::CoordinatorNotAvailable)),
+            None => Some(Err(ResponseError::NotCoordinator)),
         });
         let outcome = io.within(since + LOAD_PATIENCE, ended).await;
         outcome.unwrap_or(Err(ResponseError::CoordinatorLoadInProgress))
     }
 
-    fn start_load(self: &Rc<Self>, id: PartitionId) -> Result<(), ResponseError> {
-        let partition = self
-            .shard
-            .partition(id)
-            .ok_or(ResponseError::NotCoordinator)?;
-        let since = self.shard.io.now();
-        self.partitions
-            .borrow_mut()
-            .insert(id, Slot::Loading { since });
-        let this = self.clone();
-        self.shard.io.spawn(async move {
-            let slot = match load::replay(&this.shard, &partition.log).await {
-                Ok(groups) => Slot::Serving(Host::start(this.shard.clone(), partition, groups)),
+    /// Loads the partition, and serves its groups until the epoch is over.
+    async fn serve_term(self: Rc<Self>, partition: Rc<Partition>, term: Term) {
+        let serve = async {
+            // Until then, offsets that the last coordinator acknowledged may be above the high watermark.
+            partition
+                .until(|| partition.knows_high_watermark().then_some(()))
+                .await;
+            match load::replay(&self.shard, &partition.log).await {
+                Ok(groups) => {
+                    let host = Host::new(self.shard.clone(), partition.clone(), groups);
+                    self.set_slot(term, Some(Slot::Serving(host.clone())));
+                    host.work().await;
+                }
                 Err(error) => {
                     tracing::error!(
                         "cannot load the groups of {OFFSETS_TOPIC}-{}: {error}",
-                        id.index
+                        term.0.index
                     );
-                    Slot::Failed {
-                        at: this.shard.io.now(),
-                    }
+                    self.set_slot(term, Some(Slot::Failed));
+                    self.shard.io.sleep(LOAD_RETRY_DELAY).await;
                 }
-            };
-            this.partitions.borrow_mut().insert(id, slot);
-            this.load_ended.notify();
-        });
-        Ok(())
+            }
+        };
+        select(
+            pin!(partition.until_state(|| !partition.leads_in(term.1))),
+            pin!(serve),
+        )
+        .await;
+        if let Some(Slot::Serving(host)) = self.slot(term) {
+            host.resign();
+        }
+        self.set_slot(term, None);
     }
 
-    fn slot(&self, id: PartitionId) -> Option<Slot> {
-        self.partitions.borrow().get(&id).cloned()
+    fn slot(&self, term: Term) -> Option<Slot> {
+        self.partitions.borrow().get(&term).cloned()
+    }
+
+    fn set_slot(&self, term: Term, slot: Option<Slot>) {
+        match slot {
+            Some(slot) => self.partitions.borrow_mut().insert(term, slot),
+            None => self.partitions.borrow_mut().remove(&term),
+        };
+        self.load_ended.notify();
     }
 }
 

@@ -26,8 +26,13 @@ impl Io {
     }
 
     pub async fn connect(&self, host: &str, port: u16) -> io::Result<Handle> {
-        let socket = self.driver().connect(self.driver().resolve(host, port).await?)?;
-        self.run(Op::AwaitWritable { socket: socket.clone() }).await?;
+        let socket = self
+            .driver()
+            .connect(self.driver().resolve(host, port).await?)?;
+        self.run(Op::AwaitWritable {
+            socket: socket.clone(),
+        })
+        .await?;
         self.driver().take_error(&socket)?;
         Ok(socket)
     }

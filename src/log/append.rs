@@ -61,10 +61,17 @@ impl Log {
     }
 
     /// Appends a batch from the leader's log, which has its offsets and has been checked there.
-    pub fn append_replica(self: &Rc<Self>, header: &BatchHeader, body: Bytes) -> Result<(), LogError> {
+    pub fn append_replica(
+        self: &Rc<Self>,
+        header: &BatchHeader,
+        body: Bytes,
+    ) -> Result<(), LogError> {
         self.check_writable(header.size())?;
         let end = self.log_end();
-        if header.base_offset() != end.offset || header.last_offset() < end.offset || header.leader_epoch() < end.last_epoch {
+        if header.base_offset() != end.offset
+            || header.last_offset() < end.offset
+            || header.leader_epoch() < end.last_epoch
+        {
             return Err(LogError::NotNext);
         }
         self.place(header, body);
@@ -97,7 +104,11 @@ impl Log {
         }
         self.disk.on_appended(header.size());
         let is_durable = self.config().has_flush_policy();
-        let origin = Origin { id: self.spec.id, generation: self.state.borrow().generation, previous_epoch: self.log_end().last_epoch };
+        let origin = Origin {
+            id: self.spec.id,
+            generation: self.state.borrow().generation,
+            previous_epoch: self.log_end().last_epoch,
+        };
         let entry = self
             .storage
             .journal()
@@ -109,7 +120,9 @@ impl Log {
             |State {
                  segments,
                  progress,
-                 producers, epochs, ..
+                 producers,
+                 epochs,
+                 ..
              }| {
                 epochs.note(header.leader_epoch(), header.base_offset());
                 producers.apply(header, now_ms);

@@ -9,9 +9,9 @@
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 
 use super::index::Index;
+use super::progress::Mark;
 use super::segment::{Segment, Summary};
 use super::{RecoveryError, State};
-use super::progress::Mark;
 use crate::replica::{Epochs, Producers, SnapshotError};
 
 pub const FILE_NAME: &str = "checkpoint";
@@ -82,8 +82,14 @@ pub fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
 fn decode_fields(bytes: &mut &[u8]) -> Result<Checkpoint, SnapshotError> {
     Ok(Checkpoint {
         generation: bytes.try_get_u64()?,
-        committed: Mark { offset: bytes.try_get_i64()?, segment: bytes.try_get_i64()?, position: bytes.try_get_u32()? },
-        segments: (0..bytes.try_get_u32()?).map(|_| decode_segment(bytes)).collect::<Result<_, _>>()?,
+        committed: Mark {
+            offset: bytes.try_get_i64()?,
+            segment: bytes.try_get_i64()?,
+            position: bytes.try_get_u32()?,
+        },
+        segments: (0..bytes.try_get_u32()?)
+            .map(|_| decode_segment(bytes))
+            .collect::<Result<_, _>>()?,
         epochs: Epochs::decode(bytes)?,
         producers: Producers::decode(bytes)?,
     })

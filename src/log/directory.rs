@@ -33,15 +33,29 @@ pub async fn scan_partition_dirs(io: &Io, data_dir: &Path) -> io::Result<Vec<Fou
     for entry in io.driver().list_dir(data_dir)? {
         let dir = data_dir.join(&entry.name);
         let parts = entry.name.rsplit_once('-');
-        if let Some((topic, Ok(index))) = parts.map(|(topic, index)| (topic.to_owned(), index.parse()))
+        if let Some((topic, Ok(index))) =
+            parts.map(|(topic, index)| (topic.to_owned(), index.parse()))
             && dir == partition_dir(data_dir, &topic, index)
             && entry.is_dir
         {
-            let id = match io.driver().list_dir(&dir)?.iter().find(|file| file.name == ID_FILE_NAME) {
-                Some(file) => parse_id(&io.read_file(&dir.join(ID_FILE_NAME), file.len.min(ID_FILE_BYTES_MAX)).await?),
+            let id = match io
+                .driver()
+                .list_dir(&dir)?
+                .iter()
+                .find(|file| file.name == ID_FILE_NAME)
+            {
+                Some(file) => parse_id(
+                    &io.read_file(&dir.join(ID_FILE_NAME), file.len.min(ID_FILE_BYTES_MAX))
+                        .await?,
+                ),
                 None => None,
             };
-            found.push(Found { dir, topic, index, id });
+            found.push(Found {
+                dir,
+                topic,
+                index,
+                id,
+            });
         }
     }
     Ok(found)
@@ -50,7 +64,9 @@ pub async fn scan_partition_dirs(io: &Io, data_dir: &Path) -> io::Result<Vec<Fou
 /// It is left unsynced.
 pub async fn write_topic_id(io: &Io, dir: &Path, id: TopicId) -> io::Result<()> {
     let contents = format!("{ID_FILE_PREFIX}{id}");
-    io.write_file(&dir.join(ID_FILE_NAME), contents.into()).await.map(drop)
+    io.write_file(&dir.join(ID_FILE_NAME), contents.into())
+        .await
+        .map(drop)
 }
 
 fn parse_id(contents: &[u8]) -> Option<TopicId> {
@@ -79,7 +95,7 @@ impl Log {
         self.disk.on_settled(state.unstored_bytes());
         for segment in &mut state.segments {
             self.close_files(segment.base_offset);
-            
+
             segment.tail.clear();
         }
         // A deleted log may be referred to for a while, and must not hold journal chunks meanwhile.

@@ -101,7 +101,8 @@ impl Index {
     /// Drops what follows `last`. True if the file has some of that.
     pub fn cut_after(&mut self, last: Option<Entry>) -> bool {
         let size = last.map_or(0, |entry| entry.end_bytes);
-        self.pending.truncate(size.saturating_sub(self.stored_bytes) as usize);
+        self.pending
+            .truncate(size.saturating_sub(self.stored_bytes) as usize);
         let cuts_file = size < self.stored_bytes;
         self.stored_bytes = self.stored_bytes.min(size);
         cuts_file
@@ -131,8 +132,15 @@ impl FileSearch {
     pub async fn run(self, io: &Io, file: &Handle) -> io::Result<Option<Entry>> {
         let width = (self.key_bytes + VALUE_BYTES) as u64;
         let search = async |entries: Range<u64>| {
-            let bytes = io.read(file, entries.start * width..entries.end * width).await?;
-            Ok(floor(&bytes, entries.start * width, self.key_bytes, self.probe))
+            let bytes = io
+                .read(file, entries.start * width..entries.end * width)
+                .await?;
+            Ok(floor(
+                &bytes,
+                entries.start * width,
+                self.key_bytes,
+                self.probe,
+            ))
         };
         let (mut low, mut high) = (0, self.entries);
         while (high - low) * width > PAGE_BYTES as u64 {
@@ -151,7 +159,11 @@ fn floor(entries: &[u8], position: u64, key_bytes: usize, probe: Probe) -> Optio
     let width = key_bytes + VALUE_BYTES;
     let entry = |index: usize| {
         let (key, value) = entries[index * width..][..width].split_at(key_bytes);
-        Entry { key: number(key), value: number(value) as u32, end_bytes: position as u32 + ((index + 1) * width) as u32 }
+        Entry {
+            key: number(key),
+            value: number(value) as u32,
+            end_bytes: position as u32 + ((index + 1) * width) as u32,
+        }
     };
     let (mut low, mut high) = (0, entries.len() / width);
     while low < high {

@@ -78,14 +78,18 @@ pub struct Origin {
     pub previous_epoch: i32,
 }
 
-pub(super) fn entry_header(salt: u64, origin: Origin, batch: &BatchHeader) -> [u8; ENTRY_HEADER_BYTES] {
+pub(super) fn entry_header(
+    salt: u64,
+    origin: Origin,
+    batch: &BatchHeader,
+) -> [u8; ENTRY_HEADER_BYTES] {
     let mut covered = [0; 4 + ENTRY_HEADER_BYTES + HEADER_BYTES];
     let mut rest = &mut covered[..];
     rest.put_u64(salt);
     rest.put_slice(origin.id.topic.0.as_bytes());
     rest.put_i32(origin.id.index);
- rest.put_u64(origin.generation);
- rest.put_i32(origin.previous_epoch);
+    rest.put_u64(origin.generation);
+    rest.put_i32(origin.previous_epoch);
     rest.put_slice(batch.as_bytes());
     let mut header = [0; ENTRY_HEADER_BYTES];
     header[..4].copy_from_slice(&crc32c::crc32c(&covered).to_be_bytes());
@@ -175,7 +179,8 @@ impl Journal {
 
     /// `None` if the batch is too large, or if there is no room for it just now.
     pub fn append(
-        self: &Rc<Self>, origin: Origin,
+        self: &Rc<Self>,
+        origin: Origin,
         header: &BatchHeader,
         body: &[u8],
         is_durable: bool,
@@ -296,4 +301,3 @@ impl Chunks {
             .is_some_and(|&index| self.all[index].room() >= size)
     }
 }
-

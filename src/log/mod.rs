@@ -35,16 +35,16 @@ mod write_behind;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 pub use append::Appended;
 pub use directory::{Found, partition_dir, scan_partition_dirs, write_topic_id};
 pub use journal::journal_path;
-pub use replay::{JournalEntry, discard_journal, list_journals, read_journal};
 pub use read::Read;
 pub use recovery::RecoveryError;
+pub use replay::{JournalEntry, discard_journal, list_journals, read_journal};
 pub use seek::TimedOffset;
 pub use storage::{Storage, StorageConfig};
 
@@ -83,7 +83,7 @@ pub enum LogError {
 
 /// Told when there is more to read, or when the log's start or health has changed.
 pub trait Observer {
-    fn on_log_changed(&self);
+    fn on_log_changed(self: Rc<Self>);
 }
 
 /// What a log is and where it lives.
@@ -147,7 +147,8 @@ impl State {
     }
 
     fn unstored_bytes(&self) -> u64 {
-        let unstored = |segment: &Segment| u64::from(segment.summary.size - segment.stored.unwrap_or(0));
+        let unstored =
+            |segment: &Segment| u64::from(segment.summary.size - segment.stored.unwrap_or(0));
         self.segments.iter().map(unstored).sum()
     }
 
@@ -225,7 +226,10 @@ impl Log {
     /// Of all that has been appended.
     pub fn log_end(&self) -> LogEnd {
         let state = self.state.borrow();
-        LogEnd { last_epoch: state.epochs.last(), offset: state.end().offset }
+        LogEnd {
+            last_epoch: state.epochs.last(),
+            offset: state.end().offset,
+        }
     }
 
     /// See [`Epochs::at`].
@@ -242,7 +246,9 @@ impl Log {
 
     pub fn compare(&self, follower: LogEnd) -> Agreement {
         let state = self.state.borrow();
-        state.epochs.compare(follower, state.start_offset(), state.end().offset)
+        state
+            .epochs
+            .compare(follower, state.start_offset(), state.end().offset)
     }
 
     /// Settled records below `offset` may be committed. A lower offset takes nothing back.
@@ -282,7 +288,11 @@ impl Log {
         &self.storage.io
     }
 
-    fn config(&self) -> &LogConfig {
+    pub fn dir(&self) -> &Path {
+        &self.spec.dir
+    }
+
+    pub fn config(&self) -> &LogConfig {
         &self.spec.config
     }
 

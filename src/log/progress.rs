@@ -60,7 +60,10 @@ pub struct Progress {
 impl Progress {
     /// For a log that is stored up to `end`, and synced below the offset `synced`.
     pub fn new(end: Mark, synced: i64, committed: Mark) -> Progress {
-        let uncommitted = Barrier { start: committed, end_offset: end.offset };
+        let uncommitted = Barrier {
+            start: committed,
+            end_offset: end.offset,
+        };
         Progress {
             end,
             synced,
@@ -69,8 +72,11 @@ impl Progress {
             kept: VecDeque::new(),
             unwritten: VecDeque::new(),
             unflushed: VecDeque::new(),
- replicated: 0,
- unreplicated: (committed.offset < end.offset).then_some(uncommitted).into_iter().collect(),
+            replicated: 0,
+            unreplicated: (committed.offset < end.offset)
+                .then_some(uncommitted)
+                .into_iter()
+                .collect(),
         }
     }
 
@@ -88,7 +94,11 @@ impl Progress {
 
     pub fn set_replicated(&mut self, offset: i64) {
         self.replicated = offset;
-        while self.unreplicated.pop_front_if(|barrier| barrier.end_offset <= offset).is_some() {}
+        while self
+            .unreplicated
+            .pop_front_if(|barrier| barrier.end_offset <= offset)
+            .is_some()
+        {}
         // Batches that had only the disk to wait for must now wait for a follower too.
         let (start, end_offset) = (self.settled(), self.first(&self.unreplicated).offset);
         if start.offset.max(offset) < end_offset {
@@ -100,9 +110,18 @@ impl Progress {
     pub fn on_truncated(&mut self, end: Mark) {
         self.end = end;
         let kept_ends = self.kept.iter_mut().map(|kept| &mut kept.end_offset);
-        self.unreplicated.retain(|barrier| barrier.start.offset < end.offset);
-        let barrier_ends = self.unreplicated.iter_mut().map(|barrier| &mut barrier.end_offset);
-        let points = [&mut self.synced, &mut self.flushed, &mut self.kept_from, &mut self.replicated];
+        self.unreplicated
+            .retain(|barrier| barrier.start.offset < end.offset);
+        let barrier_ends = self
+            .unreplicated
+            .iter_mut()
+            .map(|barrier| &mut barrier.end_offset);
+        let points = [
+            &mut self.synced,
+            &mut self.flushed,
+            &mut self.kept_from,
+            &mut self.replicated,
+        ];
         for offset in points.into_iter().chain(kept_ends).chain(barrier_ends) {
             *offset = end.offset.min(*offset);
         }
@@ -249,7 +268,10 @@ mod tests {
         progress.on_appended(mark(2), mark(5), Route::Direct, false);
         progress.set_replicated(2);
         progress.on_stored(5);
-        assert_eq!((progress.committed(), progress.settled()), (mark(2), mark(5)));
+        assert_eq!(
+            (progress.committed(), progress.settled()),
+            (mark(2), mark(5))
+        );
         progress.set_replicated(0);
         assert_eq!(progress.committed(), mark(2));
         progress.set_replicated(5);

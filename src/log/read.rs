@@ -39,13 +39,21 @@ impl Log {
     }
 
     /// Reads without waiting, which is possible at and near the end of the log.
-    fn read_recent(&self, offset: i64, max_bytes: usize, until: Until) -> Option<Result<Read, LogError>> {
+    fn read_recent(
+        &self,
+        offset: i64,
+        max_bytes: usize,
+        until: Until,
+    ) -> Option<Result<Read, LogError>> {
         if let Err(error) = self.check_holds(offset) {
             return Some(Err(error));
         }
         let limit = self.limit(until);
         if offset >= limit.offset {
-            return Some(Ok(Read { next_offset: Some(offset), ..Read::default() }));
+            return Some(Ok(Read {
+                next_offset: Some(offset),
+                ..Read::default()
+            }));
         }
         let state = self.state.borrow();
         let segment = &state.segments[state.segment_index(offset)];
@@ -57,33 +65,61 @@ impl Log {
         if first == 0 && i64::from_be_bytes(*piece.bytes.first_chunk()?) > offset {
             return None;
         }
-        Some(Ok(cut(segment, None, piece.batch.clone(), max_bytes, limit)))
+        Some(Ok(cut(
+            segment,
+            None,
+            piece.batch.clone(),
+            max_bytes,
+            limit,
+        )))
     }
 
     /// What consumers may see.
-    pub fn read(&self, offset: i64, max_bytes: usize) -> impl Future<Output = Result<Read, LogError>> {
+    pub fn read(
+        &self,
+        offset: i64,
+        max_bytes: usize,
+    ) -> impl Future<Output = Result<Read, LogError>> {
         self.read_until(offset, max_bytes, Until::Committed)
     }
 
     /// What followers may see.
-    pub fn read_settled(&self, offset: i64, max_bytes: usize) -> impl Future<Output = Result<Read, LogError>> {
+    pub fn read_settled(
+        &self,
+        offset: i64,
+        max_bytes: usize,
+    ) -> impl Future<Output = Result<Read, LogError>> {
         self.read_until(offset, max_bytes, Until::Settled)
     }
 
-    pub(super) async fn read_until(&self, offset: i64, max_bytes: usize, until: Until) -> Result<Read, LogError> {
+    pub(super) async fn read_until(
+        &self,
+        offset: i64,
+        max_bytes: usize,
+        until: Until,
+    ) -> Result<Read, LogError> {
         loop {
             if let Some(read) = self.read_recent(offset, max_bytes, until) {
                 return read;
             }
-            let (base_offset, generation) = self.state_of(|state| (state.segment_base(offset), state.generation));
+            let (base_offset, generation) =
+                self.state_of(|state| (state.segment_base(offset), state.generation));
             let found = Box::pin(self.seek(base_offset, offset)).await;
             // Retention, a deletion or a truncation may have come in between, and would explain an error.
             self.check_holds(offset)?;
             let state = self.state.borrow();
             if state.generation == generation {
-                let (file, batch) = found.inspect_err(|error| tracing::error!("cannot read {:?}: {error}", self.spec.dir))?;
+                let (file, batch) = found.inspect_err(|error| {
+                    tracing::error!("cannot read {:?}: {error}", self.spec.dir)
+                })?;
                 let segment = &state.segments[state.segment_index(offset)];
-                return Ok(cut(segment, Some(file), batch, max_bytes, self.limit(until)));
+                return Ok(cut(
+                    segment,
+                    Some(file),
+                    batch,
+                    max_bytes,
+                    self.limit(until),
+                ));
             }
         }
     }
@@ -104,29 +140,35 @@ impl Log {
         let holds = (state.start_offset()..=state.end().offset).contains(&offset);
         holds.then_some(()).ok_or(LogError::OffsetOutOfRange)
     }
-
 }
 
-    /// The bytes from the batch at `first` up to `limit`. `file` is needed if that is below the tail.
-    fn cut(segment: &Segment, file: Option<Handle>, first: Range<u32>, max_bytes: usize, limit: Mark) -> Read {
-        let limit = limit.min(segment.end());
-        let wanted = u64::from(first.start) + max_bytes.max(first.len()) as u64;
-        let end = wanted.min(limit.position.into()) as u32;
-        let mut records = Slices::default();
-        let mut position = first.start;
-        if let Some(file) = file {
-            position = end.min(segment.stored.unwrap_or(0));
-            records.push(Slice::File {
-                file,
-                range: first.start.into()..position.into(),
-            });
-        }
-        segment
-            .tail_spans(position..end)
-            .for_each(|span| records.push(Slice::Memory(span)));
-        Read {
-            records,
-            first_batch_bytes: first.len(), position: first.start,
-            next_offset: (end == limit.position).then_some(limit.offset),
-        }
+/// The bytes from the batch at `first` up to `limit`. `file` is needed if that is below the tail.
+fn cut(
+    segment: &Segment,
+    file: Option<Handle>,
+    first: Range<u32>,
+    max_bytes: usize,
+    limit: Mark,
+) -> Read {
+    let limit = limit.min(segment.end());
+    let wanted = u64::from(first.start) + max_bytes.max(first.len()) as u64;
+    let end = wanted.min(limit.position.into()) as u32;
+    let mut records = Slices::default();
+    let mut position = first.start;
+    if let Some(file) = file {
+        position = end.min(segment.stored.unwrap_or(0));
+        records.push(Slice::File {
+            file,
+            range: first.start.into()..position.into(),
+        });
     }
+    segment
+        .tail_spans(position..end)
+        .for_each(|span| records.push(Slice::Memory(span)));
+    Read {
+        records,
+        first_batch_bytes: first.len(),
+        position: first.start,
+        next_offset: (end == limit.position).then_some(limit.offset),
+    }
+}

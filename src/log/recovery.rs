@@ -126,7 +126,13 @@ impl<'a> Recovery<'a> {
     }
 
     async fn run(mut self) -> Result<State, RecoveryError> {
-        let Checkpoint { generation, committed, segments: listed, mut epochs, mut producers } = self.read_checkpoint().await?;
+        let Checkpoint {
+            generation,
+            committed,
+            segments: listed,
+            mut epochs,
+            mut producers,
+        } = self.read_checkpoint().await?;
         let synced = listed
             .last()
             .map_or(0, |segment| segment.summary.end_offset);
@@ -208,10 +214,20 @@ impl<'a> Recovery<'a> {
         let (Some(first), Some(last)) = (segments.front(), segments.back()) else {
             return Ok(State::empty(0, self.io.wall_ms(), generation));
         };
-        let start = Mark { offset: first.base_offset, segment: first.base_offset, position: 0 };
+        let start = Mark {
+            offset: first.base_offset,
+            segment: first.base_offset,
+            position: 0,
+        };
         epochs.trim(start.offset);
         let progress = Progress::new(last.end(), synced, committed.max(start));
-        Ok(State { segments, progress, producers, epochs, generation })
+        Ok(State {
+            segments,
+            progress,
+            producers,
+            epochs,
+            generation,
+        })
     }
 
     async fn read_checkpoint(&self) -> Result<Checkpoint, RecoveryError> {
@@ -271,7 +287,9 @@ impl<'a> Recovery<'a> {
     async fn check_rest(
         &self,
         segment: &mut Segment,
-        len: u64, on_batch: impl FnMut(&BatchHeader) -> bool) -> io::Result<()> {
+        len: u64,
+        on_batch: impl FnMut(&BatchHeader) -> bool,
+    ) -> io::Result<()> {
         if len > segment.summary.size.into() {
             let file = self.open(segment.base_offset, FileKind::Log).await?;
             // Pages whose sync failed are cached as clean. The disk has to answer for them, so that
@@ -311,7 +329,8 @@ impl<'a> Recovery<'a> {
         segment: &mut Segment,
         file: &Handle,
         len: u64,
-        mut on_batch: impl FnMut(&BatchHeader) -> bool) -> io::Result<ScanEnd> {
+        mut on_batch: impl FnMut(&BatchHeader) -> bool,
+    ) -> io::Result<ScanEnd> {
         let mut buffer = BytesMut::new();
         let mut needed = HEADER_BYTES;
         loop {
@@ -364,7 +383,8 @@ impl<'a> Recovery<'a> {
             {
                 self.io
                     .driver()
-                    .truncate(&self.open(segment.base_offset, kind).await?, trusted).await?;
+                    .truncate(&self.open(segment.base_offset, kind).await?, trusted)
+                    .await?;
             }
         }
         Ok(())

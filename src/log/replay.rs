@@ -7,7 +7,10 @@ use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 
-use super::journal::{CHUNK_BYTES, ENTRY_HEADER_BYTES, FILE_HEADER_BYTES, FILE_SUFFIX, MAGIC, Origin, VERSION, chunk_ranges, entry_header, file_header};
+use super::journal::{
+    CHUNK_BYTES, ENTRY_HEADER_BYTES, FILE_HEADER_BYTES, FILE_SUFFIX, MAGIC, Origin, VERSION,
+    chunk_ranges, entry_header, file_header,
+};
 use super::{Log, RecoveryError};
 use crate::io::{Io, OpenMode};
 use crate::metadata::{PartitionId, TopicId};
@@ -25,14 +28,21 @@ pub struct JournalEntry {
 
 /// The journals in a data directory and their sizes, also of shards that no longer exist. Blocks.
 pub async fn list_journals(io: &Io, data_dir: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
-    let journals = io.driver().list_dir(data_dir)?.into_iter().filter(|entry| entry.name.ends_with(FILE_SUFFIX));
-    Ok(journals.map(|entry| (data_dir.join(entry.name), entry.len)).collect())
+    let journals = io
+        .driver()
+        .list_dir(data_dir)?
+        .into_iter()
+        .filter(|entry| entry.name.ends_with(FILE_SUFFIX));
+    Ok(journals
+        .map(|entry| (data_dir.join(entry.name), entry.len))
+        .collect())
 }
 
 /// Removes a journal that has been replayed, so that no later start can see it again.
 pub async fn discard_journal(io: &Io, path: &Path) -> io::Result<()> {
     io.unlink(path).await?;
-    io.sync_dir(path.parent().expect("a journal is in a data directory")).await
+    io.sync_dir(path.parent().expect("a journal is in a data directory"))
+        .await
 }
 
 /// Every whole entry, in no particular order. Many are of batches that their segments have too.
@@ -83,20 +93,35 @@ fn parse_head(salt: u64, bytes: &[u8]) -> Option<(Origin, BatchHeader)> {
         topic: TopicId(uuid::Uuid::from_u128(fields.get_u128())),
         index: fields.get_i32(),
     };
-    let origin = Origin { id, generation: fields.get_u64(), previous_epoch: fields.get_i32() };
-(stated == entry_header(salt, origin, &header)).then_some((origin, header))
+    let origin = Origin {
+        id,
+        generation: fields.get_u64(),
+        previous_epoch: fields.get_i32(),
+    };
+    (stated == entry_header(salt, origin, &header)).then_some((origin, header))
 }
 
 fn next_entry(salt: u64, rest: &mut Bytes) -> Option<JournalEntry> {
-    let (Origin { id, generation, previous_epoch }, header) = parse_head(salt, rest)?;
+    let (
+        Origin {
+            id,
+            generation,
+            previous_epoch,
+        },
+        header,
+    ) = parse_head(salt, rest)?;
     let size = ENTRY_HEADER_BYTES + header.size();
     let body = (size <= rest.len()).then(|| {
         rest.split_to(size)
             .split_off(ENTRY_HEADER_BYTES + HEADER_BYTES)
     })?;
-    header
-        .crc_matches(&body)
-        .then_some(JournalEntry { id, generation, previous_epoch, header, body })
+    header.crc_matches(&body).then_some(JournalEntry {
+        id,
+        generation,
+        previous_epoch,
+        header,
+        body,
+    })
 }
 
 impl Log {
@@ -104,7 +129,8 @@ impl Log {
         // A checkpoint has all that is left of the generations before its own.
         let checkpointed = self.state.borrow().generation;
         entries.retain(|entry| entry.generation >= checkpointed);
-        entries.sort_unstable_by_key(|entry| (entry.header.base_offset(), Reverse(entry.generation)));
+        entries
+            .sort_unstable_by_key(|entry| (entry.header.base_offset(), Reverse(entry.generation)));
         let newest = entries.iter().map(|entry| entry.generation).max();
         self.state.borrow_mut().generation = newest.unwrap_or(checkpointed);
         for entry in entries {

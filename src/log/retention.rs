@@ -56,7 +56,7 @@ impl Log {
             self.disk
                 .on_settled((segment.summary.size - segment.stored.unwrap_or(0)).into());
             drop(segment);
- self.state_of(|state| state.epochs.trim(state.start_offset()));
+            self.state_of(|state| state.epochs.trim(state.start_offset()));
             self.announce();
             self.remove_files(base_offset).await?;
         }

@@ -33,7 +33,12 @@ fn damaged(what: impl std::fmt::Display) -> io::Error {
 
 impl Log {
     /// Looks up an entry in one of a segment's indexes.
-    pub(super) async fn index_floor(&self, base_offset: i64, kind: FileKind, probe: Probe) -> io::Result<Option<Entry>> {
+    pub(super) async fn index_floor(
+        &self,
+        base_offset: i64,
+        kind: FileKind,
+        probe: Probe,
+    ) -> io::Result<Option<Entry>> {
         let lookup = self
             .state
             .borrow_mut()
@@ -65,7 +70,11 @@ impl Log {
     ) -> io::Result<(Handle, Range<u32>)> {
         let stored = self.with_segment(base_offset, |segment| segment.tail_position());
         let indexed = self
-            .index_floor(base_offset, FileKind::OffsetIndex, Probe::Key(offset - base_offset))
+            .index_floor(
+                base_offset,
+                FileKind::OffsetIndex,
+                Probe::Key(offset - base_offset),
+            )
             .await?;
         let file = self
             .file(base_offset, FileKind::Log, OpenMode::Existing)
@@ -126,7 +135,11 @@ impl Log {
     }
 
     /// The header of the batch that holds `offset`, and its position in its segment.
-    pub(super) async fn header_at(&self, offset: i64, until: Until) -> Result<Option<(BatchHeader, u32)>, LogError> {
+    pub(super) async fn header_at(
+        &self,
+        offset: i64,
+        until: Until,
+    ) -> Result<Option<(BatchHeader, u32)>, LogError> {
         let mut read = self.read_until(offset, 0, until).await?;
         read.records.truncate(HEADER_BYTES);
         let header = BatchHeader::parse(&read.records.load(self.io()).await?);

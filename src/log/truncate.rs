@@ -21,14 +21,17 @@ const WALK_BYTES: usize = 64 * 1024;
 impl Log {
     /// Cuts the log back to what it may share with a leader in whose log `shared` ends an epoch.
     pub async fn truncate_to_agree(self: &Rc<Self>, shared: LogEnd) -> Result<(), LogError> {
-        let own_end = self.epoch_end(shared.last_epoch).map_or(self.start_offset(), |own| own.offset);
+        let own_end = self
+            .epoch_end(shared.last_epoch)
+            .map_or(self.start_offset(), |own| own.offset);
         // If a crash undid the cut, records of a later epoch than those that replace them would
         // make this log look the most complete. Otherwise the cut can wait for the next checkpoint.
         let must_be_durable = shared.last_epoch != self.log_end().last_epoch;
-        self.truncate(own_end.min(shared.offset), must_be_durable).await
+        self.truncate(own_end.min(shared.offset), must_be_durable)
+            .await
     }
 
-    pub async fn truncate(self: &Rc<Self>, offset: i64, must_be_durable: bool) -> Result<(), LogError> {
+    async fn truncate(self: &Rc<Self>, offset: i64, must_be_durable: bool) -> Result<(), LogError> {
         self.alone(async {
             if offset <= self.start_offset() {
                 self.clear(offset).await
@@ -48,9 +51,13 @@ impl Log {
 
     /// Runs `work` once all is settled, with no chore beside it. If it fails, the files no longer
     /// match the log, which then goes offline.
-    async fn alone(self: &Rc<Self>, work: impl Future<Output = Result<(), ChoreError>>) -> Result<(), LogError> {
+    async fn alone(
+        self: &Rc<Self>,
+        work: impl Future<Output = Result<(), ChoreError>>,
+    ) -> Result<(), LogError> {
         let is_calm = || match self.check_sound() {
-            Ok(()) => (self.settled_offset() == self.log_end().offset && !self.upkeep.active.get()).then_some(Ok(())),
+            Ok(()) => (self.settled_offset() == self.log_end().offset && !self.upkeep.active.get())
+                .then_some(Ok(())),
             Err(error) => Some(Err(error)),
         };
         self.changed.until(is_calm).await?;
@@ -58,7 +65,9 @@ impl Log {
         match work.await {
             Ok(()) => {}
             Err(ChoreError::Fault(error)) => self.fail(&error),
-            Err(ChoreError::Shortage) => self.fail(&io::Error::other("a truncation ran out of space or descriptors")),
+            Err(ChoreError::Shortage) => self.fail(&io::Error::other(
+                "a truncation ran out of space or descriptors",
+            )),
         }
         self.release_upkeep();
         self.announce();
@@ -67,13 +76,16 @@ impl Log {
 
     /// Changes the log in memory at a moment when no write is in flight, and starts a generation.
     async fn rewrite<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, ChoreError> {
-        self.changed.until(|| (!self.writing.active.get()).then_some(())).await;
+        self.changed
+            .until(|| (!self.writing.active.get()).then_some(()))
+            .await;
         self.check_readable()?;
         let state = &mut *self.state.borrow_mut();
         let unstored_before = state.unstored_bytes();
         let result = change(state);
         state.generation += 1;
-        self.disk.on_settled(unstored_before - state.unstored_bytes());
+        self.disk
+            .on_settled(unstored_before - state.unstored_bytes());
         self.writing.want_at_most(state.end());
         Ok(result)
     }
@@ -113,19 +125,35 @@ impl Log {
     /// What the segment that holds `offset` was like before the batch that holds it.
     async fn plan_rewind(&self, offset: i64) -> Result<Rewind, LogError> {
         let base_offset = self.state.borrow().segment_base(offset);
-        let (header, size) = self.header_at(offset, Until::Settled).await?.ok_or(LogError::OffsetOutOfRange)?;
+        let (header, size) = self
+            .header_at(offset, Until::Settled)
+            .await?
+            .ok_or(LogError::OffsetOutOfRange)?;
         let end_offset = header.base_offset();
         let last_kept = end_offset - 1 - base_offset;
-        let offsets = self.index_floor(base_offset, FileKind::OffsetIndex, Probe::Key(last_kept)).await?;
+        let offsets = self
+            .index_floor(base_offset, FileKind::OffsetIndex, Probe::Key(last_kept))
+            .await?;
         let offsets = offsets.filter(|entry| entry.value < size);
-        let times = self.index_floor(base_offset, FileKind::TimeIndex, Probe::Value(last_kept)).await?;
+        let times = self
+            .index_floor(base_offset, FileKind::TimeIndex, Probe::Value(last_kept))
+            .await?;
 
         // The time index has the largest timestamp up to the offset index's last entry.
-        let mut newest = times.map_or((NO_TIMESTAMP, base_offset), |entry| (entry.key, base_offset + i64::from(entry.value)));
+        let mut newest = times.map_or((NO_TIMESTAMP, base_offset), |entry| {
+            (entry.key, base_offset + i64::from(entry.value))
+        });
         let mut next = base_offset + offsets.map_or(0, |entry| entry.key);
         while next < end_offset {
-            let bytes = self.read_until(next, WALK_BYTES, Until::Settled).await?.records.load(self.io()).await?;
-            let kept = records::batches(&bytes).map_while(Result::ok).take_while(|(header, _)| header.base_offset() < end_offset);
+            let bytes = self
+                .read_until(next, WALK_BYTES, Until::Settled)
+                .await?
+                .records
+                .load(self.io())
+                .await?;
+            let kept = records::batches(&bytes)
+                .map_while(Result::ok)
+                .take_while(|(header, _)| header.base_offset() < end_offset);
             let walked_from = next;
             for (header, _) in kept {
                 if header.max_timestamp() > newest.0 {
@@ -137,7 +165,14 @@ impl Log {
                 return Err(io::Error::from(io::ErrorKind::InvalidData).into());
             }
         }
-        Ok(Rewind { base_offset, end_offset, size, offsets, times, newest })
+        Ok(Rewind {
+            base_offset,
+            end_offset,
+            size,
+            offsets,
+            times,
+            newest,
+        })
     }
 
     async fn clear(self: &Rc<Self>, offset: i64) -> Result<(), ChoreError> {
@@ -165,12 +200,18 @@ impl Log {
         for &base_offset in base_offsets.iter().rev() {
             self.remove_files(base_offset).await?;
         }
-        if base_offsets.is_empty() { Ok(()) } else { self.sync_dir(&self.spec.dir).await }
+        if base_offsets.is_empty() {
+            Ok(())
+        } else {
+            self.sync_dir(&self.spec.dir).await
+        }
     }
 }
 
 /// The base offsets of those that have files.
 fn stored_bases(segments: impl IntoIterator<Item = Segment>) -> Vec<i64> {
-    let stored = segments.into_iter().filter(|segment| segment.stored.is_some());
+    let stored = segments
+        .into_iter()
+        .filter(|segment| segment.stored.is_some());
     stored.map(|segment| segment.base_offset).collect()
 }

@@ -306,8 +306,8 @@ impl Log {
         self.io()
             .rename(&temporary, &self.spec.dir.join(checkpoint::FILE_NAME))
             .await?;
-Ok(())
-}
+        Ok(())
+    }
 
     fn bytes_since_checkpoint(&self) -> u64 {
         let state = self.state.borrow();

@@ -38,7 +38,8 @@ pub struct Writing {
 
 impl Writing {
     pub fn want_at_most(&self, end: Mark) {
-        self.wanted.update(|wanted| wanted.map(|wanted| wanted.min(end)));
+        self.wanted
+            .update(|wanted| wanted.map(|wanted| wanted.min(end)));
     }
 
     pub fn want_nothing(&self) {
@@ -191,7 +192,11 @@ impl Log {
         let segment = state.segments.get(index)?;
         let (start, size) = (segment.stored.unwrap_or(0), segment.summary.size);
         let stored = (segment.base_offset, segment.stored);
-        let is_wanted = self.writing.wanted.get().is_some_and(|wanted| stored < (wanted.segment, Some(wanted.position)));
+        let is_wanted = self
+            .writing
+            .wanted
+            .get()
+            .is_some_and(|wanted| stored < (wanted.segment, Some(wanted.position)));
         let end = if is_wanted || index + 1 < state.segments.len() {
             size
         } else {

@@ -3,8 +3,9 @@
 use bytes::BufMut;
 use kafka_protocol::ResponseError;
 
-use super::{RequestHeader, ResponseFrames, TopicKey};
+use super::{LeaderHint, RequestHeader, ResponseFrames, TopicKey};
 use crate::io::Slices;
+use crate::metadata::BrokerId;
 
 const FLEXIBLE_FROM: i16 = 12;
 
@@ -22,12 +23,16 @@ pub struct FetchedPartition {
     pub index: i32,
     pub offsets: Result<PartitionOffsets, ResponseError>,
     pub records: Slices,
+    /// From version 16.
+    pub leader: Option<LeaderHint>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PartitionOffsets {
     pub high_watermark: i64,
     pub log_start_offset: i64,
+    /// Where the consumer should read instead.
+    pub preferred_replica: Option<BrokerId>,
 }
 
 impl ResponseFrames {
@@ -53,7 +58,12 @@ impl ResponseFrames {
                 }
                 frames.writer(flexible).no_tagged_fields();
             }
-            frames.writer(flexible).no_tagged_fields();
+            frames.writer(flexible).leader_endpoints(
+                reply
+                    .partitions
+                    .iter()
+                    .filter_map(|partition| partition.leader.as_ref()),
+            );
         });
     }
 
@@ -67,6 +77,7 @@ impl ResponseFrames {
         let offsets = partition.offsets.unwrap_or(PartitionOffsets {
             high_watermark: -1,
             log_start_offset: -1,
+            preferred_replica: None,
         });
         out.bytes.put_i32(partition.index);
         out.bytes
@@ -87,13 +98,14 @@ impl ResponseFrames {
         };
         out.count(lists_aborted.then_some(0));
         if version >= 11 {
-            let preferred_read_replica = -1;
-            out.bytes.put_i32(preferred_read_replica);
+            out.bytes
+                .put_i32(offsets.preferred_replica.map_or(-1, |replica| replica.0));
         }
         // Never null, which some clients cannot read.
         out.count(Some(partition.records.len()));
         self.insert(std::mem::take(&mut partition.records));
-        self.writer(version >= FLEXIBLE_FROM).no_tagged_fields();
+        self.writer(version >= FLEXIBLE_FROM)
+            .leader_hint(1, partition.leader.as_ref());
     }
 }
 
@@ -138,6 +150,7 @@ mod tests {
             let offsets = Ok(PartitionOffsets {
                 high_watermark: 8,
                 log_start_offset: 2,
+                preferred_replica: None,
             });
             let partition = |name: &'static str, index, offsets, records: Bytes| {
                 let id = TopicKey::Id(TopicId(Uuid::from_u128(name.len() as u128)));
@@ -151,6 +164,7 @@ mod tests {
                     index,
                     offsets,
                     records: records.into(),
+                    leader: None,
                 }
             };
             let partitions = vec![

@@ -69,14 +69,22 @@ impl ResponseFrames {
         request: &RequestHeader,
         write: impl FnOnce(&mut Self) -> T,
     ) -> T {
+        self.sized(|frames| {
+            frames.text.put_i32(request.correlation_id);
+            frames
+                .writer(request.key.response_header_version(request.version) >= 1)
+                .no_tagged_fields();
+            write(frames)
+        })
+    }
+
+    /// Adds what `write` adds, behind its length.
+    pub(super) fn sized<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
         if self.is_empty() {
             self.text.reserve(TEXT_BUFFER_BYTES);
         }
         let (start, inserted_before) = (self.text.len(), self.inserted_bytes);
         self.text.put_i32(0);
-        self.text.put_i32(request.correlation_id);
-        self.writer(request.key.response_header_version(request.version) >= 1)
-            .no_tagged_fields();
         let result = write(self);
         let size = self.text.len() - start - 4 + self.inserted_bytes - inserted_before;
         let size = i32::try_from(size).expect("responses are bounded far below this");

@@ -1,14 +1,19 @@
 //! The parts of Kafka's wire format that the data path reads and writes by hand: request headers,
-//! Produce, and the Fetch response. The `kafka-protocol` crate has every other message.
+//! Produce, and the Fetch response; and our own format between followers and leaders.
+//! The `kafka-protocol` crate has every other message.
 
 mod fetch;
 mod header;
+mod leaders;
 mod produce;
+mod pull;
 mod wire;
 
 pub use fetch::{FetchReply, FetchedPartition, PartitionOffsets};
 pub use header::{RequestHeader, ResponseFrames};
+pub use leaders::LeaderHint;
 pub use produce::{PRODUCE_ENTRIES_MAX, ProduceError, ProduceRequest, Produced};
+pub use pull::{Ending, Feed, Pull};
 pub use wire::DecodeError;
 
 use kafka_protocol::ResponseError;

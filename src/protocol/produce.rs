@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::BatchIndexAndErrorMessage;
 
 use super::wire::{DecodeError, Reader};
-use super::{RequestHeader, ResponseFrames, TopicKey};
+use super::{LeaderHint, RequestHeader, ResponseFrames, TopicKey};
 
 /// Topics and partitions in one request. Clients' default request size has room for 15,000.
 pub const PRODUCE_ENTRIES_MAX: usize = 200_000;
@@ -17,6 +17,7 @@ const TOPIC_IDS_FROM: i16 = 13;
 #[derive(Debug)]
 pub struct ProduceRequest {
     pub acks: i16,
+    pub timeout_ms: i32,
     /// Each topic, and how many of `partitions` are its.
     pub topics: Vec<(TopicKey, usize)>,
     /// Indexes and records. Null records are empty.
@@ -37,6 +38,8 @@ pub struct ProduceError {
     pub code: ResponseError,
     pub message: Option<String>,
     pub records: Vec<BatchIndexAndErrorMessage>,
+    /// From version 10.
+    pub leader: Option<LeaderHint>,
 }
 
 impl ProduceRequest {
@@ -46,7 +49,7 @@ impl ProduceRequest {
             flexible: version >= FLEXIBLE_FROM,
         };
         let _transactional_id = reader.nullable_string()?;
-        let (acks, _timeout_ms) = (reader.bytes.try_get_i16()?, reader.bytes.try_get_i32()?);
+        let (acks, timeout_ms) = (reader.bytes.try_get_i16()?, reader.bytes.try_get_i32()?);
         let mut entries = 0;
         let mut counted = |count: usize| {
             entries += count;
@@ -76,6 +79,7 @@ impl ProduceRequest {
         reader.skip_tagged_fields()?;
         Ok(ProduceRequest {
             acks,
+            timeout_ms,
             topics,
             partitions,
         })
@@ -93,6 +97,9 @@ impl ResponseFrames {
         let version = request.version;
         self.frame(request, |frames| {
             let mut out = frames.writer(version >= FLEXIBLE_FROM);
+            let hints = partitions
+                .iter()
+                .filter_map(|partition| partition.error.as_ref()?.leader.as_ref());
             let mut partitions = partitions.iter();
             let topics = topics.iter().filter(|(_, count)| *count > 0);
             out.count(Some(topics.clone().count()));
@@ -120,13 +127,13 @@ impl ResponseFrames {
                         }
                         out.nullable_string(error.and_then(|error| error.message.as_deref()));
                     }
-                    out.no_tagged_fields();
+                    out.leader_hint(0, error.and_then(|error| error.leader.as_ref()));
                 }
                 out.no_tagged_fields();
             }
             let throttle_time_ms = 0;
             out.bytes.put_i32(throttle_time_ms);
-            out.no_tagged_fields();
+            out.leader_endpoints(hints);
         });
     }
 }
@@ -219,6 +226,7 @@ mod tests {
             code: ResponseError::InvalidTimestamp,
             message: Some("bad".into()),
             records: vec![blamed.clone()],
+            leader: None,
         };
         let partitions = [
             Produced {

@@ -15,6 +15,8 @@ pub enum DecodeError {
     BadLength,
     #[error("the request has text that is not UTF-8")]
     NotUtf8,
+    #[error("a frame has an item of the unknown kind {0}")]
+    UnknownTag(u8),
     #[error("the request names more than {0} topics and partitions")]
     TooManyEntries(usize),
 }
@@ -103,14 +105,30 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    fn varint(&mut self, mut rest: usize) {
+        while rest >= 0x80 {
+            self.bytes.put_u8(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.bytes.put_u8(rest as u8);
+    }
+
+    /// The tagged fields of a flexible version, where there is just this one.
+    pub fn tagged_field(&mut self, tag: usize, write: impl FnOnce(&mut Writer<'_>)) {
+        let mut field = BytesMut::new();
+        write(&mut Writer {
+            bytes: &mut field,
+            flexible: true,
+        });
+        [1, tag, field.len()]
+            .into_iter()
+            .for_each(|number| self.varint(number));
+        self.bytes.put_slice(&field);
+    }
+
     fn length(&mut self, length: Option<usize>, fixed_bytes: usize) {
         if self.flexible {
-            let mut rest = length.map_or(0, |length| length + 1);
-            while rest >= 0x80 {
-                self.bytes.put_u8(rest as u8 | 0x80);
-                rest >>= 7;
-            }
-            self.bytes.put_u8(rest as u8);
+            self.varint(length.map_or(0, |length| length + 1));
         } else {
             self.bytes
                 .put_int(length.map_or(-1, |length| length as i64), fixed_bytes);

@@ -43,28 +43,45 @@ impl Epochs {
 
     /// The epoch of the record at `offset`, and where that epoch ends.
     pub fn at(&self, offset: i64, log_end: i64) -> Option<LogEnd> {
-        self.ending(self.0.partition_point(|start| start.offset <= offset), log_end)
+        self.ending(
+            self.0.partition_point(|start| start.offset <= offset),
+            log_end,
+        )
     }
 
     /// The newest epoch that is not after `epoch`, and where it ends.
     pub fn end_of(&self, epoch: i32, log_end: i64) -> Option<LogEnd> {
-        self.ending(self.0.partition_point(|start| start.epoch <= epoch), log_end)
+        self.ending(
+            self.0.partition_point(|start| start.epoch <= epoch),
+            log_end,
+        )
     }
 
     fn ending(&self, next: usize, log_end: i64) -> Option<LogEnd> {
         let last_epoch = self.0[next.checked_sub(1)?].epoch;
-        Some(LogEnd { last_epoch, offset: self.0.get(next).map_or(log_end, |start| start.offset) })
+        Some(LogEnd {
+            last_epoch,
+            offset: self.0.get(next).map_or(log_end, |start| start.offset),
+        })
     }
 
     /// On the leader, whose log holds the offsets from `log_start` to `log_end`.
     pub fn compare(&self, follower: LogEnd, log_start: i64, log_end: i64) -> Agreement {
         if follower.last_epoch == NO_EPOCH {
             let fits = (log_start..=log_end).contains(&follower.offset);
-            return if fits { Agreement::Prefix } else { Agreement::Disjoint };
+            return if fits {
+                Agreement::Prefix
+            } else {
+                Agreement::Disjoint
+            };
         }
         match self.end_of(follower.last_epoch, log_end) {
             Some(shared) if shared.offset.min(follower.offset) < log_start => Agreement::Disjoint,
-            Some(shared) if shared.last_epoch == follower.last_epoch && follower.offset <= shared.offset => Agreement::Prefix,
+            Some(shared)
+                if shared.last_epoch == follower.last_epoch && follower.offset <= shared.offset =>
+            {
+                Agreement::Prefix
+            }
             Some(shared) => Agreement::Diverged(shared),
             None => Agreement::Disjoint,
         }
@@ -72,7 +89,8 @@ impl Epochs {
 
     /// Forgets the records from `offset` on.
     pub fn truncate(&mut self, offset: i64) {
-        self.0.truncate(self.0.partition_point(|start| start.offset < offset));
+        self.0
+            .truncate(self.0.partition_point(|start| start.offset < offset));
     }
 
     /// Forgets the epochs below `log_start` but the last, which a follower that ends there names.
@@ -91,7 +109,12 @@ impl Epochs {
 
     pub fn decode(input: &mut &[u8]) -> Result<Epochs, TryGetError> {
         let count = input.try_get_u32()?;
-        let start = |_| Ok(Start { epoch: input.try_get_i32()?, offset: input.try_get_i64()? });
+        let start = |_| {
+            Ok(Start {
+                epoch: input.try_get_i32()?,
+                offset: input.try_get_i64()?,
+            })
+        };
         (0..count).map(start).collect::<Result<_, _>>().map(Epochs)
     }
 }

@@ -6,7 +6,10 @@
 
 use std::time::Duration;
 
-use crate::metadata::{BrokerEpoch, BrokerId, BrokerStatus, IsrIntent, IsrProposal, Members, PartitionId, PartitionState, Rule};
+use crate::metadata::{
+    BrokerEpoch, BrokerId, BrokerStatus, IsrIntent, IsrProposal, Members, PartitionId,
+    PartitionState, Rule,
+};
 
 /// How often [`Leadership::on_tick`] is called while it is wanted. Waits are counted in ticks, so a
 /// leader that stalls does not blame its followers for the time.
@@ -59,7 +62,13 @@ impl Follower {
 }
 
 impl Leadership {
-    pub fn new(id: PartitionId, state: &PartitionState, min_insync_replicas: usize, lag_max: Duration, log_end: i64) -> Leadership {
+    pub fn new(
+        id: PartitionId,
+        state: &PartitionState,
+        min_insync_replicas: usize,
+        lag_max: Duration,
+        log_end: i64,
+    ) -> Leadership {
         let mut leadership = Leadership {
             id,
             state: state.clone(),
@@ -77,18 +86,30 @@ impl Leadership {
 
     /// A new state in the same leader epoch.
     pub fn on_state(&mut self, state: &PartitionState, min_insync_replicas: usize) {
-        let was_refused = self.proposal.take().is_some() && (&state.isr, state.successor) == (&self.state.isr, self.state.successor);
+        let was_refused = self.proposal.take().is_some()
+            && (&state.isr, state.successor) == (&self.state.isr, self.state.successor);
         self.quiet_ticks = if was_refused { TICKS_AFTER_REFUSAL } else { 0 };
         if state.successor != self.state.successor {
             self.hand_over_ticks = 0;
         }
         self.state = state.clone();
         self.has_min_isr = state.isr.len() >= state.min_isr(min_insync_replicas);
-        self.followers.retain(|follower| state.replicas.contains(&follower.id));
-        for &id in state.replicas.iter().filter(|id| Some(**id) != state.leader) {
+        self.followers
+            .retain(|follower| state.replicas.contains(&follower.id));
+        for &id in state
+            .replicas
+            .iter()
+            .filter(|id| Some(**id) != state.leader)
+        {
             match self.followers.iter_mut().find(|follower| follower.id == id) {
                 Some(follower) => follower.awaited_ticks = 0,
-                None => self.followers.push(Follower { id, progress: None, behind: None, chased: i64::MAX, awaited_ticks: 0 }),
+                None => self.followers.push(Follower {
+                    id,
+                    progress: None,
+                    behind: None,
+                    chased: i64::MAX,
+                    awaited_ticks: 0,
+                }),
             }
         }
     }
@@ -111,8 +132,13 @@ impl Leadership {
 
     /// The followers in the ISR that hold everything below `offset`.
     pub fn followers_at(&self, offset: i64) -> impl Iterator<Item = BrokerId> {
-        let holding = self.followers.iter().filter(move |follower| follower.offset() >= offset);
-        holding.map(|follower| follower.id).filter(|id| self.state.isr.contains(id))
+        let holding = self
+            .followers
+            .iter()
+            .filter(move |follower| follower.offset() >= offset);
+        holding
+            .map(|follower| follower.id)
+            .filter(|id| self.state.isr.contains(id))
     }
 
     /// The high watermark may rise to here. It stays put below `min.insync.replicas`, so that those
@@ -125,21 +151,37 @@ impl Leadership {
         let proposed = self.proposal.as_ref().map(|(proposal, _)| &proposal.isr);
         let counts = |follower: &&Follower| match proposed {
             Some(proposed) if !Rule::WaitForProposedIsr.holds() => proposed.contains(&follower.id),
-            _ => self.state.isr.contains(&follower.id) || proposed.is_some_and(|isr| isr.contains(&follower.id)) || follower.awaited_ticks > 0,
+            _ => {
+                self.state.isr.contains(&follower.id)
+                    || proposed.is_some_and(|isr| isr.contains(&follower.id))
+                    || follower.awaited_ticks > 0
+            }
         };
-        self.followers.iter().filter(counts).map(Follower::offset).min().unwrap_or(i64::MAX)
+        self.followers
+            .iter()
+            .filter(counts)
+            .map(Follower::offset)
+            .min()
+            .unwrap_or(i64::MAX)
     }
 
     /// A follower whose log is a prefix of the leader's holds everything below `offset`. False if it
     /// is not a replica.
-    pub fn on_progress(&mut self, id: BrokerId, broker_epoch: BrokerEpoch, offset: i64, high_watermark: i64) -> bool {
+    pub fn on_progress(
+        &mut self,
+        id: BrokerId,
+        broker_epoch: BrokerEpoch,
+        offset: i64,
+        high_watermark: i64,
+    ) -> bool {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else {
             return false;
         };
         if follower.progress < Some((broker_epoch, offset)) {
             follower.progress = Some((broker_epoch, offset));
             follower.behind.take_if(|(target, _)| offset >= *target);
-            let is_close = offset >= follower.chased.max(self.epoch_start) && offset < high_watermark;
+            let is_close =
+                offset >= follower.chased.max(self.epoch_start) && offset < high_watermark;
             if is_close && !self.state.isr.contains(&id) {
                 follower.awaited_ticks = 2;
             }
@@ -166,8 +208,14 @@ impl Leadership {
 
     /// False once nothing can happen without an append, a report or a new state.
     pub fn wants_ticks(&self, log: OwnLog) -> bool {
-        let is_watched = |follower: &Follower| follower.awaited_ticks > 0 || (self.state.isr.contains(&follower.id) && follower.offset() < log.end_offset);
-        self.proposal.is_some() || self.quiet_ticks > 0 || self.is_handing_over() || self.followers.iter().any(is_watched)
+        let is_watched = |follower: &Follower| {
+            follower.awaited_ticks > 0
+                || (self.state.isr.contains(&follower.id) && follower.offset() < log.end_offset)
+        };
+        self.proposal.is_some()
+            || self.quiet_ticks > 0
+            || self.is_handing_over()
+            || self.followers.iter().any(is_watched)
     }
 
     /// A new proposal, if one is due. [`Leadership::replicated`] has to be applied before it is sent.
@@ -180,20 +228,32 @@ impl Leadership {
             leaving.extend(self.state.leader);
             IsrIntent::Resign
         } else if let Some(successor) = self.state.successor {
-            let has_all = self.followers_at(log.end_offset).any(|id| id == successor) && log.high_watermark >= log.end_offset;
-            (has_all || self.hand_over_ticks >= TICKS_TO_HAND_OVER).then_some(IsrIntent::HandOver)?
+            let has_all = self.followers_at(log.end_offset).any(|id| id == successor)
+                && log.high_watermark >= log.end_offset;
+            (has_all || self.hand_over_ticks >= TICKS_TO_HAND_OVER)
+                .then_some(IsrIntent::HandOver)?
         } else {
             for follower in &self.followers {
-                let is_lagging = follower.behind.is_some_and(|(_, ticks)| ticks >= self.lag_ticks_max);
+                let is_lagging = follower
+                    .behind
+                    .is_some_and(|(_, ticks)| ticks >= self.lag_ticks_max);
                 if self.state.isr.contains(&follower.id) {
                     leaving.extend(is_lagging.then_some(follower.id));
                 } else if !is_lagging {
-                    joining.extend(self.may_join(follower, log, members).map(|epoch| (follower.id, epoch)));
+                    joining.extend(
+                        self.may_join(follower, log, members)
+                            .map(|epoch| (follower.id, epoch)),
+                    );
                 }
             }
             (!leaving.is_empty() || !joining.is_empty()).then_some(IsrIntent::Change)?
         };
-        let staying = self.state.isr.iter().copied().filter(|id| !leaving.contains(id));
+        let staying = self
+            .state
+            .isr
+            .iter()
+            .copied()
+            .filter(|id| !leaving.contains(id));
         let proposal = IsrProposal {
             id: self.id,
             leader_epoch: self.state.leader_epoch,

@@ -205,11 +205,17 @@ impl Producers {
     /// that it may still retry remains known.
     pub fn truncate(&mut self, offset: i64) {
         for producer in self.by_id.values_mut() {
-            let cut = producer.batches().partition_point(|written| written.base_offset >= offset);
+            let cut = producer
+                .batches()
+                .partition_point(|written| written.base_offset >= offset);
             if cut == producer.batches().len() {
                 // An empty batch stands for the older ones: it says which sequence is next.
                 let base_sequence = producer.batches[cut - 1].base_sequence;
-                producer.batches[0] = Written { base_offset: -1, base_sequence, last_offset_delta: -1 };
+                producer.batches[0] = Written {
+                    base_offset: -1,
+                    base_sequence,
+                    last_offset_delta: -1,
+                };
                 producer.batch_count = 1;
             } else {
                 producer.batches.copy_within(cut.., 0);

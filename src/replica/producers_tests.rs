@@ -177,3 +177,19 @@ fn a_cut_or_newer_snapshot_is_an_error() {
         Err(SnapshotError::Version(2))
     );
 }
+
+#[test]
+fn a_truncated_batch_is_no_duplicate_and_is_the_next_expected() {
+    let mut partition = Partition::default();
+    for sequence in 0..7 {
+        assert_eq!(partition.produce(batch(1, 0, sequence, 1)), APPEND);
+    }
+    for cut in [5, 2] {
+        partition.producers.truncate(cut.into());
+        let check = |sequence| partition.producers.check(&batch(1, 0, sequence, 1), false);
+        assert_eq!(
+            (check(cut), check(cut + 1)),
+            (APPEND, out_of_order(cut + 1, cut))
+        );
+    }
+}

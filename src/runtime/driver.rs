@@ -93,11 +93,19 @@ impl Driver for LinuxDriver {
             return ready(Ok((address, port).into())).boxed_local();
         }
         let name = (host.to_owned(), port);
-        helpers::off_thread(move || name.to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable.into()))
+        helpers::off_thread(move || {
+            name.to_socket_addrs()?
+                .next()
+                .ok_or(io::ErrorKind::AddrNotAvailable.into())
+        })
     }
 
     fn connect(&self, address: SocketAddr) -> io::Result<Handle> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         socket.set_tcp_nodelay(true)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
@@ -106,7 +114,9 @@ impl Driver for LinuxDriver {
     }
 
     fn take_error(&self, socket: &Handle) -> io::Result<()> {
-        SockRef::from(&borrow(socket)).take_error()?.map_or(Ok(()), Err)
+        SockRef::from(&borrow(socket))
+            .take_error()?
+            .map_or(Ok(()), Err)
     }
 
     fn is_cached(&self, file: &Handle, range: Range<u64>) -> bool {
@@ -175,7 +185,8 @@ impl Driver for LinuxDriver {
             let metadata = std::fs::metadata(entry.path()).or_else(|_| entry.metadata())?;
             Ok(DirEntry {
                 name: entry.file_name().to_string_lossy().into_owned(),
-                len: metadata.len(), is_dir: metadata.is_dir(),
+                len: metadata.len(),
+                is_dir: metadata.is_dir(),
             })
         };
         std::fs::read_dir(dir)?.map(describe).collect()

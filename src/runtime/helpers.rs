@@ -8,9 +8,13 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 
-pub fn off_thread<T: Send + 'static>(call: impl FnOnce() -> io::Result<T> + Send + 'static) -> LocalBoxFuture<'static, io::Result<T>> {
+pub fn off_thread<T: Send + 'static>(
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> LocalBoxFuture<'static, io::Result<T>> {
     let (reply, result) = oneshot::channel();
-    let started = thread::Builder::new().name("helper".into()).spawn(move || drop(reply.send(call())));
+    let started = thread::Builder::new()
+        .name("helper".into())
+        .spawn(move || drop(reply.send(call())));
     async move {
         started?;
         result.await.expect("a panic ends the process")
@@ -29,7 +33,10 @@ pub fn remove_tree(dir: PathBuf) {
                 }
             }
         };
-        thread::Builder::new().name("trash".into()).spawn(remove_all).expect("cannot start a thread");
+        thread::Builder::new()
+            .name("trash".into())
+            .spawn(remove_all)
+            .expect("cannot start a thread");
         doomed
     });
     DOOMED.send(dir).expect("the thread never ends");

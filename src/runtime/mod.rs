@@ -64,14 +64,18 @@ fn check_host() -> Result<(), RuntimeError> {
 }
 
 /// Runs `task` on this thread, with a ring of its own. Tasks that it spawns end with it.
-pub fn run_control<T: 'static>(task: impl AsyncFnOnce(Io) -> T + 'static) -> Result<T, RuntimeError> {
+pub fn run_control<T: 'static>(
+    task: impl AsyncFnOnce(Io) -> T + 'static,
+) -> Result<T, RuntimeError> {
     check_host()?;
     let executor = executor(Placement::Unbound).map_err(RuntimeError::Control)?;
     let result = executor.run(async {
-        let mut plane = DataPlane::new(CONTROL_RING_DEPTH, None, Duration::ZERO).map_err(|error| RuntimeError::Control(error.to_string()))?;
+        let mut plane = DataPlane::new(CONTROL_RING_DEPTH, None, Duration::ZERO)
+            .map_err(|error| RuntimeError::Control(error.to_string()))?;
         let (io, result) = (plane.reactor.io().clone(), Rc::new(Cell::new(None)));
         let finished = result.clone();
-        io.clone().spawn(async move { finished.set(Some(task(io).await)) });
+        io.clone()
+            .spawn(async move { finished.set(Some(task(io).await)) });
         let value = plane.run(|| result.take()).await;
         // The kernel may still hold buffers of its operations.
         std::mem::forget(plane);
@@ -83,7 +87,9 @@ pub fn run_control<T: 'static>(task: impl AsyncFnOnce(Io) -> T + 'static) -> Res
 
 fn executor(placement: Placement) -> Result<LocalExecutor, String> {
     // glommio's own rings carry only its timers, so they get the least that it accepts.
-    let builder = LocalExecutorBuilder::new(placement).io_memory(0).ring_depth(8);
+    let builder = LocalExecutorBuilder::new(placement)
+        .io_memory(0)
+        .ring_depth(8);
     builder.make().map_err(|error| error.to_string())
 }
 
@@ -105,20 +111,18 @@ pub fn start(shards: &[ShardConfig]) -> Result<Mailboxes, RuntimeError> {
 
 fn start_shard(shard: ShardId, config: ShardConfig, mailboxes: Mailboxes) -> Result<(), String> {
     let (report, started) = mpsc::channel();
-    let run = move || {
-        match executor(Placement::Fixed(config.cpu)) {
-            Err(error) => drop(report.send(Err(error))),
-            Ok(executor) => executor.run(async {
-                match DataPlane::new(config.ring_depth, Some(config.cpu), config.busy_poll) {
-                    Err(error) => drop(report.send(Err(error.to_string()))),
-                    Ok(mut plane) => {
-                        Mesh::join(plane.reactor.io().clone(), shard, mailboxes);
-                        drop(report.send(Ok(())));
-                        plane.run(|| None).await
-                    }
+    let run = move || match executor(Placement::Fixed(config.cpu)) {
+        Err(error) => drop(report.send(Err(error))),
+        Ok(executor) => executor.run(async {
+            match DataPlane::new(config.ring_depth, Some(config.cpu), config.busy_poll) {
+                Err(error) => drop(report.send(Err(error.to_string()))),
+                Ok(mut plane) => {
+                    Mesh::join(plane.reactor.io().clone(), shard, mailboxes);
+                    drop(report.send(Ok(())));
+                    plane.run(|| None).await
                 }
-            }),
-        }
+            }
+        }),
     };
     let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
     thread.spawn(run).map_err(|error| error.to_string())?;
@@ -156,8 +160,8 @@ impl DataPlane {
         loop {
             self.reactor.turn();
             if let Some(value) = result() {
- return value;
- }
+                return value;
+            }
             if self.driver.background.is_runnable() {
                 glommio::executor().yield_task_queue_now().await;
                 self.reactor.release_yielded();

@@ -62,15 +62,15 @@ impl Ring {
         let ring = build(depth)?;
         ring.submitter()
             .register_iowq_max_workers(&mut [FILE_WORKERS, 0])?;
-if let Some(cpu) = cpu {
-        // SAFETY: all zeroes is the empty set, and `CPU_SET` checks its index.
-        let cpus = unsafe {
-            let mut cpus = std::mem::zeroed();
-            libc::CPU_SET(cpu, &mut cpus);
-            cpus
-        };
-        ring.submitter().register_iowq_aff(&cpus)?;
-}
+        if let Some(cpu) = cpu {
+            // SAFETY: all zeroes is the empty set, and `CPU_SET` checks its index.
+            let cpus = unsafe {
+                let mut cpus = std::mem::zeroed();
+                libc::CPU_SET(cpu, &mut cpus);
+                cpus
+            };
+            ring.submitter().register_iowq_aff(&cpus)?;
+        }
         let ring = Ring {
             ring: RefCell::new(ring),
             in_flight: RefCell::default(),

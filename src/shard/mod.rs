@@ -2,27 +2,31 @@
 //!
 //! Only its owner touches a partition. Other shards reach it with a call through the mesh.
 
+mod error;
 mod fetch;
+mod leading;
 mod partition;
 mod routes;
 mod scatter;
 mod timers;
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use error::{PartitionError, log_error_code};
 pub use fetch::{FetchLimits, FetchSet, Wanted};
-pub use partition::{Partition, log_error_code};
+pub use leading::{Acks, Receipt};
+pub use partition::{Following, Partition, Tap};
 pub use routes::{Route, Routes};
 pub use scatter::ByOwner;
 
 use crate::config::Config;
-use crate::io::{Io, Mesh};
-use crate::log::{Log, Storage};
-use crate::metadata::{LeaderEpoch, PartitionId, TopicId};
+use crate::io::{Io, Mesh, Queue};
+use crate::log::{Log, LogError, Storage};
+use crate::metadata::{BrokerEpoch, IsrProposal, Members, PartitionId, TopicId};
 
 pub struct Shard {
     pub io: Io,
@@ -32,6 +36,13 @@ pub struct Shard {
     routes: RefCell<Routes>,
     partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     watchers: fetch::Watchers,
+    members: RefCell<Arc<Members>>,
+    own_epoch: Cell<Option<BrokerEpoch>>,
+    /// Partitions that have become followers.
+    followed: Queue<Rc<Partition>>,
+    /// Leaders that want the next tick.
+    ticking: Queue<Rc<Partition>>,
+    proposals: Queue<IsrProposal>,
 }
 
 impl Shard {
@@ -45,8 +56,14 @@ impl Shard {
             routes: RefCell::default(),
             partitions: RefCell::default(),
             watchers: fetch::Watchers::default(),
+            members: RefCell::default(),
+            own_epoch: Cell::new(None),
+            followed: Queue::default(),
+            ticking: Queue::default(),
+            proposals: Queue::default(),
         });
         mesh.provide(shard.clone());
+        shard.io.spawn(shard.clone().tick_leaders());
         shard
     }
 
@@ -68,8 +85,54 @@ impl Shard {
         self.route_table().all().cloned().collect()
     }
 
+    pub fn members(&self) -> Arc<Members> {
+        self.members.borrow().clone()
+    }
+
+    /// `None` until the controller has admitted this run of the broker.
+    pub fn own_epoch(&self) -> Option<BrokerEpoch> {
+        self.own_epoch.get()
+    }
+
+    /// A new `own_epoch` takes effect on a topic when its route is next added.
+    pub fn set_members(&self, members: Arc<Members>, own_epoch: Option<BrokerEpoch>) {
+        self.own_epoch.set(own_epoch);
+        if self.members.replace(members.clone()) != members {
+            // A follower that was ready may now be eligible too.
+            self.partitions
+                .borrow()
+                .values()
+                .for_each(Partition::start_ticking);
+        }
+    }
+
+    /// Adds or replaces a topic, and gives this shard's replicas of it their states.
     pub fn add_route(&self, route: Arc<Route>) {
-        self.routes.borrow_mut().insert(route);
+        self.routes.borrow_mut().insert(route.clone());
+        for (id, state) in route.topic.partition_ids().zip(&route.topic.partitions) {
+            if route.owner(id.index) == Some(self.mesh.here())
+                && let Some(partition) = self.partition(id)
+            {
+                partition.apply(self.own_epoch().map(|_| state));
+            }
+        }
+    }
+
+    pub async fn next_isr_proposals(&self) -> Vec<IsrProposal> {
+        self.proposals.next().await
+    }
+
+    /// Each needs a task that pulls for as long as [`Partition::keep_following`] says.
+    pub async fn next_followed(&self) -> Vec<Rc<Partition>> {
+        self.followed.next().await
+    }
+
+    /// Why a partition that a request was routed to is not led here.
+    pub fn absence(&self, id: PartitionId) -> PartitionError {
+        match self.route_table().by_id(id.topic) {
+            Some(_) => PartitionError::NotLeader,
+            None => LogError::Deleted.into(),
+        }
     }
 
     pub fn remove_route(&self, id: TopicId) {
@@ -85,18 +148,17 @@ impl Shard {
         self.partitions.borrow().keys().copied().collect()
     }
 
-    pub fn add_partition(
-        self: &Rc<Self>,
-        id: PartitionId,
-        log: Rc<Log>,
-        leader_epoch: LeaderEpoch,
-    ) {
-        let partition = Partition::new(self.clone(), log, leader_epoch);
-        self.partitions.borrow_mut().insert(id, partition);
+    /// It has no role until its route is added.
+    pub fn add_partition(self: &Rc<Self>, id: PartitionId, log: Rc<Log>) {
+        self.partitions
+            .borrow_mut()
+            .insert(id, Partition::new(self.clone(), id, log));
     }
 
-    /// The caller has to retire its log.
+    /// Ends its role. The caller has to retire its log.
     pub fn remove_partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
-        self.partitions.borrow_mut().remove(&id)
+        let partition = self.partitions.borrow_mut().remove(&id)?;
+        partition.apply(None);
+        Some(partition)
     }
 }

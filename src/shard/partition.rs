@@ -1,90 +1,263 @@
-//! A partition on its owner: its log, its leader epoch, and the fetches that wait for it.
+//! A replica on its owner: its log, its role, and whoever waits for either to change.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashSet;
 
-use super::Shard;
 use super::fetch::Watch;
-use crate::log::{Appended, Log, LogError, Observer};
-use crate::metadata::LeaderEpoch;
-use crate::records::ValidBatch;
-use crate::replica::{Refusals, SequenceError};
+use super::{PartitionError, Shard};
+use crate::io::Signal;
+use crate::log::{Log, Observer};
+use crate::metadata::{BrokerId, LeaderEpoch, PartitionId, PartitionState};
+use crate::replica::{Leadership, Refusals};
 
 pub struct Partition {
+    pub id: PartitionId,
     pub log: Rc<Log>,
-    pub leader_epoch: LeaderEpoch,
-    shard: Rc<Shard>,
-    refusals: RefCell<Refusals<()>>,
+    pub(super) shard: Rc<Shard>,
+    pub(super) role: RefCell<Role>,
+    leader_epoch: Cell<LeaderEpoch>,
+    /// Of the last state that was applied.
+    partition_epoch: Cell<Option<i32>>,
+    /// While this is set, a follower is changing the log and a new state has to wait.
+    deferred: RefCell<Option<Deferred>>,
+    pub(super) refusals: RefCell<Refusals<()>>,
     /// Each is told of the next change only.
     pub(super) watches: RefCell<FxHashSet<Watch>>,
+    taps: RefCell<Vec<Weak<dyn Tap>>>,
+    /// The settled and the committed offset that the watches and taps last heard of.
+    announced: Cell<(i64, i64)>,
+    /// It is among the shard's leaders that get ticks.
+    pub(super) is_ticking: Cell<bool>,
+    /// A task pulls for it, or is about to.
+    is_followed: Cell<bool>,
+    /// The log or the state.
+    pub(super) changed: Signal,
+    state_changed: Signal,
+}
+
+pub(super) enum Role {
+    /// There is no leader, or this broker has yet to be admitted.
+    Idle,
+    Leader(Box<Leadership>),
+    Follower(Following),
+}
+
+#[derive(Default)]
+struct Deferred(Option<Option<PartitionState>>);
+
+/// Whom a follower pulls from, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Following {
+    pub leader: BrokerId,
+    pub leader_epoch: LeaderEpoch,
+    /// It is being added by a reassignment, and is not in the ISR yet.
+    pub is_throttled: bool,
+}
+
+/// A follower's standing request to hear of its leader's log.
+pub trait Tap {
+    /// `is_urgent` unless only the high watermark has moved.
+    fn on_change(self: Rc<Self>, is_urgent: bool);
 }
 
 impl Partition {
-    pub(super) fn new(shard: Rc<Shard>, log: Rc<Log>, leader_epoch: LeaderEpoch) -> Rc<Partition> {
+    pub(super) fn new(shard: Rc<Shard>, id: PartitionId, log: Rc<Log>) -> Rc<Partition> {
         let partition = Rc::new(Partition {
+            id,
+            announced: Cell::new((log.settled_offset(), log.committed_offset())),
             log,
-            leader_epoch,
             shard,
+            role: RefCell::new(Role::Idle),
+            leader_epoch: Cell::new(LeaderEpoch(-1)),
+            partition_epoch: Cell::new(None),
+            deferred: RefCell::new(None),
             refusals: RefCell::default(),
             watches: RefCell::default(),
+            taps: RefCell::default(),
+            is_ticking: Cell::new(false),
+            is_followed: Cell::new(false),
+            changed: Signal::default(),
+            state_changed: Signal::default(),
         });
         let observer = Rc::downgrade(&partition);
         partition.log.set_observer(observer);
         partition
     }
 
-    /// `is_overtaking` says that an earlier batch of its producer was refused before it got here.
-    pub fn append(&self, batch: ValidBatch, is_overtaking: bool) -> Result<Appended, LogError> {
-        let (header, now_ms) = (*batch.header(), self.shard.io.wall_ms());
-        let is_overtaking = is_overtaking
-            || self
-                .refusals
-                .borrow_mut()
-                .is_overtaking(|| (), &header, now_ms);
-        let result = self.log.append(batch, self.leader_epoch, is_overtaking);
-        if let Err(LogError::DiskFull | LogError::Sequence(SequenceError::TooManyProducers)) =
-            result
-        {
-            self.refusals.borrow_mut().note((), &header, now_ms);
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.leader_epoch.get()
+    }
+
+    pub fn is_leader(&self) -> bool {
+        matches!(*self.role.borrow(), Role::Leader(_))
+    }
+
+    pub fn leads_in(&self, epoch: LeaderEpoch) -> bool {
+        self.is_leader() && self.leader_epoch() == epoch
+    }
+
+    pub fn following(&self) -> Option<Following> {
+        match *self.role.borrow() {
+            Role::Follower(following) => Some(following),
+            _ => None,
         }
-        result
+    }
+
+    /// For the task that pulls for it, which has to end at the first `None`.
+    pub fn keep_following(&self) -> Option<Following> {
+        self.is_followed.set(self.following().is_some());
+        self.following()
+    }
+
+    /// Waits until `holds` does, which may depend on the role but not on the log.
+    pub async fn until_state(&self, holds: impl Fn() -> bool) {
+        self.state_changed.until(|| holds().then_some(())).await
+    }
+
+    /// Waits until `check` gives a value, which may depend on the role and the log.
+    pub async fn until<T>(&self, check: impl FnMut() -> Option<T>) -> T {
+        self.changed.until(check).await
     }
 
     /// Checks the epoch that a client believes to be current. It sends -1 if it knows none.
     pub fn check_epoch(&self, believed: i32) -> Result<(), ResponseError> {
-        match believed.cmp(&self.leader_epoch.0) {
+        match believed.cmp(&self.leader_epoch().0) {
             _ if believed == -1 => Ok(()),
             Ordering::Less => Err(ResponseError::FencedLeaderEpoch),
             Ordering::Equal => Ok(()),
             Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
         }
     }
-}
 
-impl Observer for Partition {
-    fn on_log_changed(&self) {
+    pub fn check_leader(&self, believed_epoch: i32) -> Result<(), ResponseError> {
+        self.check_epoch(believed_epoch)?;
+        self.is_leader()
+            .then_some(())
+            .ok_or(PartitionError::NotLeader.code())
+    }
+
+    /// It is told for as long as it lives.
+    pub fn add_tap(&self, tap: Weak<dyn Tap>) {
+        let mut taps = self.taps.borrow_mut();
+        taps.retain(|tap| tap.strong_count() > 0);
+        taps.push(tap);
+    }
+
+    /// Runs a follower's truncation. The role stays as it is until that is over.
+    pub async fn keeping_role<T>(self: &Rc<Self>, work: impl Future<Output = T>) -> T {
+        self.deferred.replace(Some(Deferred::default()));
+        let result = work.await;
+        if let Some(Deferred(Some(state))) = self.deferred.take() {
+            self.apply(state.as_ref());
+        }
+        result
+    }
+
+    /// Takes the role that `state` gives this broker, or none. Waiters of the old role see that in
+    /// the same step, before anything can truncate what they wait for.
+    pub(super) fn apply(self: &Rc<Self>, state: Option<&PartitionState>) {
+        if let Some(deferred) = &mut *self.deferred.borrow_mut() {
+            deferred.0 = Some(state.cloned());
+            return;
+        }
+        let partition_epoch = state.map(|state| state.partition_epoch);
+        let epochs = (
+            partition_epoch,
+            state.map_or(self.leader_epoch(), |state| state.leader_epoch),
+        );
+        let before = (
+            self.partition_epoch.replace(epochs.0),
+            self.leader_epoch.replace(epochs.1),
+        );
+        if before == epochs {
+            return;
+        }
+        let (was_leader, was_following) =
+            (self.is_leader() && before.1 == epochs.1, self.following());
+        let (own_id, config) = (self.shard.config.node_id, self.log.config());
+        let role = match (state, self.role.replace(Role::Idle)) {
+            (Some(state), Role::Leader(mut leadership))
+                if was_leader && state.leader == Some(own_id) =>
+            {
+                leadership.on_state(state, config.min_insync_replicas);
+                Role::Leader(leadership)
+            }
+            (Some(state), _) => {
+                self.log.supersede(state.partition_epoch);
+                match state.leader {
+                    Some(leader) if leader == own_id => {
+                        let (lag_max, end) = (
+                            self.shard.config.replica_lag_time_max,
+                            self.log.log_end().offset,
+                        );
+                        Role::Leader(Box::new(Leadership::new(
+                            self.id,
+                            state,
+                            config.min_insync_replicas,
+                            lag_max,
+                            end,
+                        )))
+                    }
+                    Some(leader) => Role::Follower(Following {
+                        leader,
+                        leader_epoch: state.leader_epoch,
+                        is_throttled: state.adding.contains(&own_id)
+                            && !state.isr.contains(&own_id),
+                    }),
+                    None => Role::Idle,
+                }
+            }
+            (None, _) => Role::Idle,
+        };
+        self.role.replace(role);
+
+        if !(was_leader && self.is_leader())
+            && (was_following.is_none() || was_following != self.following())
+        {
+            // What the last leader knew of replication says nothing of what is appended from now on.
+            self.log.set_replicated(0);
+            self.fire_watches();
+            self.tell_taps(true);
+            if self.following().is_some() && !self.is_followed.replace(true) {
+                self.shard.followed.push(self.clone());
+            }
+        }
+        self.review();
+        self.changed.notify();
+        self.state_changed.notify();
+    }
+
+    fn fire_watches(&self) {
         let mut watches = self.watches.borrow_mut();
         if !watches.is_empty() {
             watches.drain().for_each(|watch| watch.fire(&self.shard));
         }
     }
+
+    fn tell_taps(&self, is_urgent: bool) {
+        for tap in self.taps.borrow().iter().filter_map(Weak::upgrade) {
+            tap.on_change(is_urgent);
+        }
+    }
 }
 
-pub fn log_error_code(error: &LogError) -> ResponseError {
-    match error {
-        LogError::Deleted => ResponseError::UnknownTopicOrPartition,
-        LogError::Stopping => ResponseError::NotLeaderOrFollower,
-        LogError::DiskFull | LogError::Offline | LogError::Unreadable(_) => {
-            ResponseError::KafkaStorageError
+impl Observer for Partition {
+    fn on_log_changed(self: Rc<Self>) {
+        self.changed.notify();
+        let (settled, committed) = (self.log.settled_offset(), self.log.committed_offset());
+        let (settled_before, committed_before) = self.announced.replace((settled, committed));
+        // With neither offset moved, it is the log's start or its health.
+        let is_other = (settled, committed) == (settled_before, committed_before);
+        if committed != committed_before || is_other {
+            self.fire_watches();
         }
-        // The one code that tells a client that its batch may or may not be in the log.
-        LogError::Unfinished => ResponseError::RequestTimedOut,
-        LogError::LargerThanSegment => ResponseError::RecordListTooLarge,
-        LogError::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
-        LogError::Sequence(error) => error.error_code(),
+        self.tell_taps(settled != settled_before || is_other);
+        if settled > committed || is_other {
+            self.start_ticking();
+        }
     }
 }

@@ -14,19 +14,25 @@ use crate::protocol::TopicKey;
 pub struct Route {
     pub topic: Arc<Topic>,
     pub config: Arc<LogConfig>,
-    /// By partition index.
-    pub owners: Vec<ShardId>,
+    /// By partition index. `None` where this broker holds no replica.
+    pub owners: Vec<Option<ShardId>>,
 }
 
 impl Route {
     pub fn owner(&self, index: i32) -> Option<ShardId> {
-        self.owners.get(usize::try_from(index).ok()?).copied()
+        self.owners
+            .get(usize::try_from(index).ok()?)
+            .copied()
+            .flatten()
     }
 
     pub fn locate(&self, index: i32) -> Result<(ShardId, PartitionId), ResponseError> {
+        self.topic
+            .partition(index)
+            .ok_or(ResponseError::UnknownTopicOrPartition)?;
         let owner = self
             .owner(index)
-            .ok_or(ResponseError::UnknownTopicOrPartition)?;
+            .ok_or(ResponseError::NotLeaderOrFollower)?;
         Ok((
             owner,
             PartitionId {
@@ -70,6 +76,7 @@ impl Routes {
     }
 
     pub(super) fn insert(&mut self, route: Arc<Route>) {
+        self.remove(route.topic.id);
         self.partition_count += route.owners.len();
         self.by_name.insert(route.topic.name.clone(), route.clone());
         self.by_id.insert(route.topic.id, route);

@@ -1,4 +1,4 @@
-//! The shard's periodic work, and its last: retention, checkpoints, and closing the logs.
+//! The shard's periodic work, and its last: leaders' ticks, retention, checkpoints, and closing the logs.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 
 use super::{Partition, Shard};
+use crate::replica::TICK;
 
 /// Partitions that a periodic pass looks at before it lets the data path run.
 const PARTITIONS_PER_STEP: usize = 256;
@@ -26,6 +27,18 @@ impl Shard {
         self.every(self.config.checkpoint_interval, async |partition| {
             partition.log.checkpoint_if_grown().await
         });
+    }
+
+    /// Holds a timer only while some leader has something outstanding.
+    pub(super) async fn tick_leaders(self: Rc<Self>) {
+        loop {
+            self.ticking.filled().await;
+            self.io.sleep(TICK).await;
+            for step in self.ticking.take().chunks(PARTITIONS_PER_STEP) {
+                step.iter().for_each(Partition::on_tick);
+                self.io.yield_now().await;
+            }
+        }
     }
 
     fn every(self: &Rc<Self>, interval: Duration, visit: impl AsyncFn(&Partition) + 'static) {

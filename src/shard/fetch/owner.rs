@@ -1,6 +1,7 @@
 //! A fetch's work on the shard that owns the partitions.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
@@ -19,6 +20,8 @@ pub struct ReadOrder {
     pub leader_epoch: i32,
     pub offset: i64,
     pub max_bytes: usize,
+    /// The consumer's, if it may be sent to a follower there.
+    pub rack: Option<Arc<str>>,
 }
 
 pub struct ReadResult {
@@ -47,7 +50,7 @@ pub fn read_all(
             let max_bytes = has_room.then(|| order.max_bytes.min(budget.saturating_sub(bytes)));
             let outcome = match partition {
                 Some(partition) => read_one(&shard, &partition, order, max_bytes).await,
-                None => Err(ResponseError::UnknownTopicOrPartition),
+                None => Err(shard.absence(order.id).code()),
             };
             if let Ok((_, read)) = &outcome {
                 // A batch that is over the limit goes out only if it comes first.
@@ -78,6 +81,24 @@ async fn read_one(
 ) -> Result<(PartitionOffsets, Read), ResponseError> {
     partition.check_epoch(order.leader_epoch)?;
     let log = &partition.log;
+    // A follower cannot tell an offset that is out of range from one that it has yet to reach.
+    let may_follow = || {
+        order.rack.is_some()
+            && partition.following().is_some()
+            && log.check_holds(order.offset).is_ok()
+    };
+    if !partition.is_leader() && !may_follow() {
+        return Err(ResponseError::NotLeaderOrFollower);
+    }
+    let nearer = order
+        .rack
+        .as_ref()
+        .filter(|_| order.offset >= log.start_offset());
+    let preferred_replica = nearer.and_then(|rack| partition.replica_in_rack(rack, order.offset));
+    let (max_bytes, epoch) = (
+        max_bytes.filter(|_| preferred_replica.is_none()),
+        partition.leader_epoch(),
+    );
     let mut read = match max_bytes {
         Some(max_bytes) => log.read(order.offset, max_bytes).await,
         None => log.check_holds(order.offset).map(|()| Read::default()),
@@ -92,7 +113,11 @@ async fn read_one(
             .map_err(|error| log_error_code(&error.into()))?
             .into();
     }
+    if partition.leader_epoch() != epoch {
+        return Err(ResponseError::NotLeaderOrFollower);
+    }
     let offsets = PartitionOffsets {
+        preferred_replica,
         high_watermark: log.committed_offset(),
         log_start_offset: log.start_offset(),
     };

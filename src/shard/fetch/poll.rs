@@ -1,5 +1,6 @@
 //! One fetch over a set: reading what is due, waiting for enough, and keeping to the byte limits.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
@@ -10,11 +11,12 @@ use crate::log::Read;
 use crate::protocol::{FetchedPartition, PartitionOffsets};
 use crate::shard::ByOwner;
 
-#[derive(Clone, Copy)]
 pub struct FetchLimits {
     pub min_bytes: usize,
     pub max_bytes: usize,
     pub deadline: Instant,
+    /// The consumer's, if it may be sent to a follower there.
+    pub rack: Option<Arc<str>>,
 }
 
 /// What one fetch has come to so far.
@@ -37,7 +39,7 @@ impl FetchSet {
         let mut tally = Tally::default();
         let mut has_let_go = false;
         loop {
-            self.read_due(&mut tally, limits.max_bytes).await;
+            self.read_due(&mut tally, &limits).await;
             let is_enough = tally.bytes >= limits.min_bytes || tally.is_urgent;
             if is_enough || tally.unknown >= self.slots.len() || io.now() >= limits.deadline {
                 break;
@@ -66,12 +68,13 @@ impl FetchSet {
                 self.slots[key as usize].quiet_at = None;
                 self.make_due(key);
             }
-            self.read_due(&mut tally, limits.max_bytes).await;
+            self.read_due(&mut tally, &limits).await;
         }
         self.report(tally.touched, limits.max_bytes)
     }
 
-    async fn read_due(&mut self, tally: &mut Tally, budget: usize) {
+    async fn read_due(&mut self, tally: &mut Tally, limits: &FetchLimits) {
+        let budget = limits.max_bytes;
         let (shard, woken) = (self.shard.clone(), self.woken.clone());
         for key in woken.slots.borrow_mut().drain(..) {
             if let Some(slot) = self.slots.get_mut(key as usize) {
@@ -106,6 +109,7 @@ impl FetchSet {
                     orders.push(
                         owner,
                         ReadOrder {
+                            rack: limits.rack.clone(),
                             watch,
                             id,
                             leader_epoch,
@@ -116,7 +120,7 @@ impl FetchSet {
                 }
                 Err(error) => {
                     tally.unknown += 1;
-                    tally.is_urgent |= was_known;
+                    tally.is_urgent |= was_known || error == ResponseError::NotLeaderOrFollower;
                     self.note(tally, key, Err(error));
                 }
             }
@@ -192,9 +196,15 @@ impl FetchSet {
                 slot.turn = turn;
             }
             let reported = std::mem::replace(&mut slot.reported, offsets.ok());
-            if !records.is_empty() || reported.is_none() || reported != slot.reported {
+            let is_redirected = offsets.is_ok_and(|offsets| offsets.preferred_replica.is_some());
+            if !records.is_empty()
+                || is_redirected
+                || reported.is_none()
+                || reported != slot.reported
+            {
                 let (topic, index) = (slot.topic.clone(), slot.index);
                 partitions.push(FetchedPartition {
+                    leader: None,
                     topic,
                     index,
                     offsets,

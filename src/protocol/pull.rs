@@ -1,0 +1,261 @@
+//! What a follower and its leader say on a pull connection, after the handshake that versions it.
+//!
+//! ```text
+//! frame:  length (4)  credits (2)  items, each a tag (1), a slot (4) and its fields
+//! ```
+//!
+//! The follower names each subscription by a *slot*, which it never uses again. A frame with
+//! records costs the leader one credit, which the follower gives back once they are settled.
+
+use bytes::{Buf, BufMut, Bytes};
+use uuid::Uuid;
+
+use super::{DecodeError, ResponseFrames};
+use crate::io::Slices;
+use crate::metadata::{LeaderEpoch, LogEnd, PartitionId, TopicId};
+
+/// From the follower.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pull {
+    /// Asks for all that follows `end`. The follower holds everything below `settled`.
+    Subscribe {
+        id: PartitionId,
+        leader_epoch: LeaderEpoch,
+        end: LogEnd,
+        settled: i64,
+    },
+    Settled(i64),
+    Unsubscribe,
+}
+
+/// From the leader. `R` holds records.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Feed<R> {
+    /// Only batches of `epoch` count: the leader's file may have been rewritten under the send.
+    /// With `is_last` they may end inside a batch or an epoch, and the follower subscribes anew.
+    Records {
+        high_watermark: i64,
+        epoch: i32,
+        is_last: bool,
+        records: R,
+    },
+    HighWatermark(i64),
+    Ended(Ending),
+}
+
+/// Why a subscription is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// This broker does not lead in that epoch, or does not know the follower yet.
+    NotNow,
+    /// Another of the leader's shards has the partition.
+    Moved(u16),
+    Diverged(LogEnd),
+    /// The follower has to empty its log and start at this offset.
+    Restart(i64),
+}
+
+fn put_end(out: &mut impl BufMut, end: LogEnd) {
+    out.put_i32(end.last_epoch);
+    out.put_i64(end.offset);
+}
+
+fn take_end(frame: &mut Bytes) -> Result<LogEnd, DecodeError> {
+    Ok(LogEnd {
+        last_epoch: frame.try_get_i32()?,
+        offset: frame.try_get_i64()?,
+    })
+}
+
+/// A frame's credits, and its items as `decode` reads them from a tag and fields.
+fn decode_frame<T>(
+    mut frame: Bytes,
+    decode: impl Fn(u8, &mut Bytes) -> Result<T, DecodeError>,
+) -> Result<(u16, Vec<(u32, T)>), DecodeError> {
+    let (credits, mut items) = (frame.try_get_u16()?, Vec::new());
+    while let Ok(tag) = frame.try_get_u8() {
+        items.push((frame.try_get_u32()?, decode(tag, &mut frame)?));
+    }
+    Ok((credits, items))
+}
+
+impl Pull {
+    pub fn decode_frame(frame: Bytes) -> Result<(u16, Vec<(u32, Pull)>), DecodeError> {
+        decode_frame(frame, |tag, frame| match tag {
+            0 => Ok(Pull::Subscribe {
+                id: PartitionId {
+                    topic: TopicId(Uuid::from_u128(frame.try_get_u128()?)),
+                    index: frame.try_get_i32()?,
+                },
+                leader_epoch: LeaderEpoch(frame.try_get_i32()?),
+                end: take_end(frame)?,
+                settled: frame.try_get_i64()?,
+            }),
+            1 => Ok(Pull::Settled(frame.try_get_i64()?)),
+            2 => Ok(Pull::Unsubscribe),
+            _ => Err(DecodeError::UnknownTag(tag)),
+        })
+    }
+}
+
+/// A frame's credits and items.
+pub type FeedFrame = (u16, Vec<(u32, Feed<Bytes>)>);
+
+impl Feed<Bytes> {
+    pub fn decode_frame(frame: Bytes) -> Result<FeedFrame, DecodeError> {
+        decode_frame(frame, |tag, frame| match tag {
+            0 => Ok(Feed::Records {
+                high_watermark: frame.try_get_i64()?,
+                epoch: frame.try_get_i32()?,
+                is_last: frame.try_get_u8()? != 0,
+                records: match frame.try_get_u32()? as usize {
+                    len if len <= frame.len() => frame.split_to(len),
+                    _ => return Err(DecodeError::Truncated),
+                },
+            }),
+            1 => Ok(Feed::HighWatermark(frame.try_get_i64()?)),
+            2 => Ok(Feed::Ended(Ending::NotNow)),
+            3 => Ok(Feed::Ended(Ending::Moved(frame.try_get_u16()?))),
+            4 => Ok(Feed::Ended(Ending::Diverged(take_end(frame)?))),
+            5 => Ok(Feed::Ended(Ending::Restart(frame.try_get_i64()?))),
+            _ => Err(DecodeError::UnknownTag(tag)),
+        })
+    }
+}
+
+impl ResponseFrames {
+    /// Starts an item, and gives the place for its fields.
+    fn item(&mut self, tag: u8, slot: u32) -> &mut bytes::BytesMut {
+        let out = self.writer(false).bytes;
+        out.put_u8(tag);
+        out.put_u32(slot);
+        out
+    }
+
+    pub fn push_pulls(&mut self, credits: u16, items: impl IntoIterator<Item = (u32, Pull)>) {
+        self.sized(|frames| {
+            frames.writer(false).bytes.put_u16(credits);
+            for (slot, item) in items {
+                match item {
+                    Pull::Subscribe {
+                        id,
+                        leader_epoch,
+                        end,
+                        settled,
+                    } => {
+                        let out = frames.item(0, slot);
+                        out.put_u128(id.topic.0.as_u128());
+                        out.put_i32(id.index);
+                        out.put_i32(leader_epoch.0);
+                        put_end(out, end);
+                        out.put_i64(settled);
+                    }
+                    Pull::Settled(offset) => frames.item(1, slot).put_i64(offset),
+                    Pull::Unsubscribe => _ = frames.item(2, slot),
+                }
+            }
+        });
+    }
+
+    pub fn push_feeds(
+        &mut self,
+        credits: u16,
+        items: impl IntoIterator<Item = (u32, Feed<Slices>)>,
+    ) {
+        self.sized(|frames| {
+            frames.writer(false).bytes.put_u16(credits);
+            for (slot, item) in items {
+                match item {
+                    Feed::Records {
+                        high_watermark,
+                        epoch,
+                        is_last,
+                        records,
+                    } => {
+                        let out = frames.item(0, slot);
+                        out.put_i64(high_watermark);
+                        out.put_i32(epoch);
+                        out.put_u8(is_last.into());
+                        out.put_u32(records.len() as u32);
+                        frames.insert(records);
+                    }
+                    Feed::HighWatermark(offset) => frames.item(1, slot).put_i64(offset),
+                    Feed::Ended(Ending::NotNow) => _ = frames.item(2, slot),
+                    Feed::Ended(Ending::Moved(shard)) => frames.item(3, slot).put_u16(shard),
+                    Feed::Ended(Ending::Diverged(end)) => put_end(frames.item(4, slot), end),
+                    Feed::Ended(Ending::Restart(offset)) => frames.item(5, slot).put_i64(offset),
+                }
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const END: LogEnd = LogEnd {
+        last_epoch: 3,
+        offset: 40,
+    };
+
+    fn body(frames: &mut ResponseFrames) -> Bytes {
+        let mut bytes = Bytes::from(frames.take_bytes());
+        assert_eq!(bytes.get_u32() as usize, bytes.len());
+        bytes
+    }
+
+    #[test]
+    fn pulls_read_back_as_written() {
+        let id = PartitionId {
+            topic: TopicId(Uuid::from_u128(9)),
+            index: 2,
+        };
+        let subscribe = Pull::Subscribe {
+            id,
+            leader_epoch: LeaderEpoch(5),
+            end: END,
+            settled: 38,
+        };
+        let items = vec![
+            (1, subscribe),
+            (2, Pull::Unsubscribe),
+            (1, Pull::Settled(44)),
+        ];
+        let mut frames = ResponseFrames::default();
+        frames.push_pulls(3, items.clone());
+        let frame = body(&mut frames);
+        assert_eq!(Pull::decode_frame(frame.clone()), Ok((3, items)));
+        assert_eq!(
+            Pull::decode_frame(frame.slice(..frame.len() - 1)),
+            Err(DecodeError::Truncated)
+        );
+    }
+
+    #[test]
+    fn feeds_read_back_as_written() {
+        fn items<R: From<Bytes>>() -> Vec<(u32, Feed<R>)> {
+            let records = Bytes::from_static(b"batches").into();
+            let endings = [
+                Ending::NotNow,
+                Ending::Moved(7),
+                Ending::Diverged(END),
+                Ending::Restart(6),
+            ]
+            .map(Feed::Ended);
+            let others = [
+                Feed::Records {
+                    high_watermark: 8,
+                    epoch: 2,
+                    is_last: true,
+                    records,
+                },
+                Feed::HighWatermark(9),
+            ];
+            (0..).zip(others.into_iter().chain(endings)).collect()
+        }
+        let mut frames = ResponseFrames::default();
+        frames.push_feeds(1, items());
+        assert_eq!(Feed::decode_frame(body(&mut frames)), Ok((1, items())));
+    }
+}

@@ -1,0 +1,307 @@
+//! The leader's end of a pull connection.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::Replication;
+use super::link::Link;
+use crate::io::{Handle, Signal, Slices};
+use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId, Rule};
+use crate::net::Frame;
+use crate::protocol::{Ending, Feed, Pull, ResponseFrames};
+use crate::replica::Agreement;
+use crate::shard::{Partition, Shard, Tap};
+
+/// A frame takes no more partitions once it has this much.
+const FRAME_BYTES: usize = 4 * 1024 * 1024;
+/// Of one partition, but for a larger first batch.
+const PARTITION_BYTES: usize = 1024 * 1024;
+/// A new high watermark waits this long for records that it can travel with.
+const HIGH_WATERMARK_DELAY: Duration = Duration::from_millis(10);
+
+type Item = (u32, Feed<Slices>);
+
+struct Feeder {
+    shard: Rc<Shard>,
+    follower: BrokerId,
+    follower_epoch: BrokerEpoch,
+    subscriptions: RefCell<FxHashMap<u32, Rc<Subscription>>>,
+    credits: Cell<u32>,
+    /// Those that may have records to send, in the order of their turns.
+    due: RefCell<VecDeque<Weak<Subscription>>>,
+    /// Those that may have a new high watermark.
+    stale: RefCell<Vec<Weak<Subscription>>>,
+    /// What needs no credit.
+    notices: RefCell<Vec<Item>>,
+    is_nudged: Cell<bool>,
+    changed: Signal,
+}
+
+struct Subscription {
+    feeder: Weak<Feeder>,
+    slot: u32,
+    partition: Rc<Partition>,
+    epoch: LeaderEpoch,
+    /// `None` after its last records.
+    next_offset: Cell<Option<i64>>,
+    high_watermark: Cell<i64>,
+    is_due: Cell<bool>,
+    is_stale: Cell<bool>,
+}
+
+/// Returns when the connection is to be closed.
+pub async fn serve_follower(
+    shard: Rc<Shard>,
+    socket: Handle,
+    follower: BrokerId,
+    follower_epoch: BrokerEpoch,
+) {
+    let link = Link::new(shard.mesh.service::<Replication>(), socket);
+    let feeder = Rc::new(Feeder {
+        shard,
+        follower,
+        follower_epoch,
+        subscriptions: RefCell::default(),
+        credits: Cell::new(0),
+        due: RefCell::default(),
+        stale: RefCell::default(),
+        notices: RefCell::default(),
+        is_nudged: Cell::new(false),
+        changed: Signal::default(),
+    });
+    let on_frame = |frame: Frame| {
+        let (credits, pulls) = Pull::decode_frame(frame.bytes)?;
+        feeder
+            .credits
+            .update(|held| held.saturating_add(credits.into()));
+        pulls
+            .into_iter()
+            .for_each(|(slot, pull)| feeder.on_pull(slot, pull));
+        feeder.changed.notify();
+        Ok(())
+    };
+    let nudge = || {
+        feeder.is_nudged.set(true);
+        feeder.changed.notify();
+    };
+    let error = link.run(on_frame, feeder.write(&link), nudge).await;
+    tracing::debug!("broker {follower} no longer pulls: {error:#}");
+}
+
+impl Tap for Subscription {
+    fn on_change(self: Rc<Self>, is_urgent: bool) {
+        let Some(feeder) = self.feeder.upgrade() else {
+            return;
+        };
+        if is_urgent && !self.is_due.replace(true) {
+            feeder.due.borrow_mut().push_back(Rc::downgrade(&self));
+            feeder.changed.notify();
+        } else if !is_urgent && !self.is_stale.replace(true) {
+            feeder.stale.borrow_mut().push(Rc::downgrade(&self));
+            feeder.changed.notify();
+        }
+    }
+}
+
+impl Feeder {
+    fn on_pull(self: &Rc<Self>, slot: u32, pull: Pull) {
+        match pull {
+            Pull::Subscribe {
+                id,
+                leader_epoch,
+                end,
+                settled,
+            } => match self.admit(id, leader_epoch, end, settled) {
+                Err(ending) => self.notices.borrow_mut().push((slot, Feed::Ended(ending))),
+                Ok(partition) => {
+                    let subscription = Rc::new(Subscription {
+                        feeder: Rc::downgrade(self),
+                        slot,
+                        partition,
+                        epoch: leader_epoch,
+                        next_offset: Cell::new(Some(end.offset)),
+                        high_watermark: Cell::new(0),
+                        is_due: Cell::new(false),
+                        is_stale: Cell::new(false),
+                    });
+                    let tap = Rc::downgrade(&subscription);
+                    subscription.partition.add_tap(tap);
+                    self.subscriptions
+                        .borrow_mut()
+                        .insert(slot, subscription.clone());
+                    subscription.on_change(true);
+                }
+            },
+            Pull::Settled(offset) => {
+                let subscription = self.subscriptions.borrow().get(&slot).cloned();
+                if let Some(subscription) =
+                    subscription.filter(|it| it.partition.leads_in(it.epoch))
+                {
+                    subscription.partition.on_follower_progress(
+                        self.follower,
+                        self.follower_epoch,
+                        offset,
+                    );
+                }
+            }
+            Pull::Unsubscribe => drop(self.subscriptions.borrow_mut().remove(&slot)),
+        }
+    }
+
+    /// A follower's offset counts only once its log is known to be a prefix of the leader's.
+    fn admit(
+        &self,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+        end: LogEnd,
+        settled: i64,
+    ) -> Result<Rc<Partition>, Ending> {
+        let shard = &self.shard;
+        let owner = shard
+            .route_table()
+            .by_id(id.topic)
+            .and_then(|route| route.owner(id.index));
+        if let Some(owner) = owner.filter(|owner| *owner != shard.mesh.here()) {
+            return Err(Ending::Moved(owner.0));
+        }
+        let is_current = shard
+            .members()
+            .brokers
+            .get(&self.follower)
+            .is_some_and(|broker| broker.epoch == self.follower_epoch);
+        let is_ready = |partition: &Rc<Partition>| {
+            is_current && partition.leads_in(epoch) && partition.log.check_readable().is_ok()
+        };
+        let partition = shard.partition(id).filter(is_ready).ok_or(Ending::NotNow)?;
+        let log = &partition.log;
+        match log.compare(end) {
+            Agreement::Disjoint => Err(Ending::Restart(log.start_offset())),
+            Agreement::Diverged(shared)
+                if Rule::TruncateByEpoch.holds() || end.offset > log.log_end().offset =>
+            {
+                Err(Ending::Diverged(shared))
+            }
+            _ if partition.on_follower_progress(self.follower, self.follower_epoch, settled) => {
+                Ok(partition)
+            }
+            _ => Err(Ending::NotNow),
+        }
+    }
+
+    async fn write(&self, link: &Link) -> anyhow::Result<Infallible> {
+        let io = &self.shard.io;
+        let mut frames = ResponseFrames::default();
+        let has_urgent = || {
+            (self.credits.get() > 0 && !self.due.borrow().is_empty())
+                || !self.notices.borrow().is_empty()
+                || self.is_nudged.get()
+        };
+        let mut stale_deadline = None;
+        loop {
+            self.changed
+                .until(|| (has_urgent() || !self.stale.borrow().is_empty()).then_some(()))
+                .await;
+            if !self.stale.borrow().is_empty() {
+                let deadline = *stale_deadline.get_or_insert(io.now() + HIGH_WATERMARK_DELAY);
+                io.within(deadline, self.changed.until(|| has_urgent().then_some(())))
+                    .await;
+            }
+            let mut items = self.notices.take();
+            let has_records = self.credits.get() > 0 && self.read_due(&mut items).await;
+            if stale_deadline
+                .take_if(|deadline| io.now() >= *deadline)
+                .is_some()
+            {
+                for subscription in self.stale.take().iter().filter_map(Weak::upgrade) {
+                    subscription.is_stale.set(false);
+                    items.extend(subscription.take_high_watermark());
+                }
+            }
+            if self.is_nudged.replace(false) || !items.is_empty() {
+                self.credits
+                    .update(|credits| credits - u32::from(has_records));
+                frames.push_feeds(has_records.into(), items);
+                link.send(&mut frames).await?;
+            }
+        }
+    }
+
+    /// True if it found records.
+    async fn read_due(&self, items: &mut Vec<Item>) -> bool {
+        let mut bytes = 0;
+        while bytes < FRAME_BYTES && !(bytes > 0 && self.shard.storage.is_short_of_files()) {
+            let Some(next) = self.due.borrow_mut().pop_front() else {
+                break;
+            };
+            let Some(subscription) = next.upgrade() else {
+                continue;
+            };
+            subscription.is_due.set(false);
+            match subscription.read().await {
+                Ok(Some(feed)) => {
+                    if let Feed::Records { records, .. } = &feed {
+                        bytes += records.len();
+                    }
+                    items.push((subscription.slot, feed));
+                }
+                Ok(None) => subscription.on_change(false),
+                Err(ending) => {
+                    self.subscriptions.borrow_mut().remove(&subscription.slot);
+                    items.push((subscription.slot, Feed::Ended(ending)));
+                }
+            }
+        }
+        bytes > 0
+    }
+}
+
+impl Subscription {
+    async fn read(self: &Rc<Self>) -> Result<Option<Feed<Slices>>, Ending> {
+        let log = &self.partition.log;
+        let read = match self.next_offset.get() {
+            Some(offset) if self.partition.leads_in(self.epoch) => {
+                Some((offset, log.read_settled(offset, PARTITION_BYTES).await))
+            }
+            _ => None,
+        };
+        if !self.partition.leads_in(self.epoch) {
+            return Err(Ending::NotNow);
+        }
+        let Some((offset, read)) = read else {
+            return Ok(None);
+        };
+        // If retention has overtaken the follower, its next subscription is told so.
+        let read = read.map_err(|_| Ending::NotNow)?;
+        let Some(epoch) = log.epoch_at(offset).filter(|_| !read.records.is_empty()) else {
+            return Ok(None);
+        };
+        self.next_offset
+            .set(read.next_offset.filter(|next| *next <= epoch.offset));
+        if self
+            .next_offset
+            .get()
+            .is_some_and(|next| next < log.settled_offset())
+        {
+            self.clone().on_change(true);
+        }
+        self.high_watermark.set(log.committed_offset());
+        Ok(Some(Feed::Records {
+            high_watermark: self.high_watermark.get(),
+            epoch: epoch.last_epoch,
+            is_last: self.next_offset.get().is_none(),
+            records: read.records,
+        }))
+    }
+
+    fn take_high_watermark(&self) -> Option<Item> {
+        let offset = self.partition.log.committed_offset();
+        let is_news =
+            self.partition.leads_in(self.epoch) && self.high_watermark.replace(offset) != offset;
+        is_news.then_some((self.slot, Feed::HighWatermark(offset)))
+    }
+}

@@ -1,0 +1,190 @@
+//! What a partition does as its leader: appends, acknowledgements, and looking after the ISR.
+
+use std::rc::Rc;
+
+use super::partition::Role;
+use super::{Partition, PartitionError};
+use crate::log::LogError;
+use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, Rule};
+use crate::records::ValidBatch;
+use crate::replica::{Leadership, OwnLog};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    All,
+}
+
+/// A batch in the leader's log. The offsets mean that batch only while the epoch lasts.
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    pub base_offset: i64,
+    end_offset: i64,
+    epoch: LeaderEpoch,
+    acks: Acks,
+}
+
+impl Partition {
+    fn lead<T>(&self, with: impl FnOnce(&mut Leadership) -> T) -> Option<T> {
+        match &mut *self.role.borrow_mut() {
+            Role::Leader(leadership) => Some(with(leadership)),
+            _ => None,
+        }
+    }
+
+    /// `is_overtaking` says that an earlier batch of its producer was refused before it got here.
+    pub fn append(
+        &self,
+        batch: ValidBatch,
+        acks: Acks,
+        is_overtaking: bool,
+    ) -> Result<Receipt, PartitionError> {
+        let (header, epoch, now_ms) = (
+            *batch.header(),
+            self.leader_epoch(),
+            self.shard.io.wall_ms(),
+        );
+        let is_overtaking = is_overtaking
+            || self
+                .refusals
+                .borrow_mut()
+                .is_overtaking(|| (), &header, now_ms);
+        let appended = match self
+            .lead(|leadership| (leadership.is_handing_over(), leadership.has_min_isr()))
+        {
+            None | Some((true, _)) => Err(PartitionError::NotLeader),
+            Some((_, false)) if acks == Acks::All => Err(PartitionError::NotEnoughReplicas),
+            Some(_) => self
+                .log
+                .append(batch, epoch, is_overtaking)
+                .map_err(PartitionError::Log),
+        };
+        if appended
+            .as_ref()
+            .is_err_and(|error| error.code().is_retriable())
+        {
+            self.refusals.borrow_mut().note((), &header, now_ms);
+        }
+        appended.map(|appended| Receipt {
+            base_offset: appended.base_offset,
+            end_offset: appended.end_offset,
+            epoch,
+            acks,
+        })
+    }
+
+    pub fn is_settled(&self, receipt: &Receipt) -> bool {
+        self.log.settled_offset() >= receipt.end_offset
+    }
+
+    /// Whether the batch may be acknowledged, or `None` while that is open.
+    pub fn outcome(&self, receipt: &Receipt) -> Option<Result<(), PartitionError>> {
+        let reached = match receipt.acks {
+            Acks::Leader => self.log.settled_offset(),
+            Acks::All => self.log.committed_offset(),
+        };
+        match self.log.check_sound() {
+            _ if !self.leads_in(receipt.epoch) && Rule::FailWaitersOnRoleChange.holds() => {
+                Some(Err(self.shard.absence(self.id)))
+            }
+            _ if reached >= receipt.end_offset => Some(Ok(())),
+            Err(error) => Some(Err(error.into())),
+            Ok(())
+                if receipt.acks == Acks::All
+                    && self.lead(|leadership| leadership.has_min_isr()) == Some(false) =>
+            {
+                Some(Err(PartitionError::NotEnoughReplicasAfterAppend))
+            }
+            Ok(()) => None,
+        }
+    }
+
+    /// Whether it leads and takes no appends, until its successor has taken over.
+    pub fn is_handing_over(&self) -> bool {
+        self.lead(|leadership| leadership.is_handing_over()) == Some(true)
+    }
+
+    /// Whether it leads, with a high watermark that is not below any earlier leader's.
+    pub fn knows_high_watermark(&self) -> bool {
+        self.lead(|leadership| leadership.epoch_start())
+            .is_some_and(|start| self.log.committed_offset() >= start)
+    }
+
+    /// A follower in the ISR that is in `rack` and has reached `offset`, unless the leader is there.
+    pub fn replica_in_rack(&self, rack: &str, offset: i64) -> Option<BrokerId> {
+        let members = self.shard.members();
+        let is_in_rack = |id: &BrokerId| {
+            members
+                .brokers
+                .get(id)
+                .is_some_and(|broker| broker.rack.as_deref() == Some(rack))
+        };
+        let elsewhere = !is_in_rack(&self.shard.config.node_id);
+        self.lead(|leadership| leadership.followers_at(offset).find(is_in_rack))?
+            .filter(|_| elsewhere)
+    }
+
+    /// A follower whose log agrees with this one holds everything below `offset`. False unless this
+    /// is its leader.
+    pub fn on_follower_progress(
+        self: &Rc<Self>,
+        follower: BrokerId,
+        broker_epoch: BrokerEpoch,
+        offset: i64,
+    ) -> bool {
+        let high_watermark = self.log.committed_offset();
+        let is_follower = self.lead(|leadership| {
+            leadership.on_progress(follower, broker_epoch, offset, high_watermark)
+        });
+        self.review();
+        is_follower == Some(true)
+    }
+
+    fn own_log(&self) -> OwnLog {
+        OwnLog {
+            high_watermark: self.log.committed_offset(),
+            end_offset: self.log.log_end().offset,
+            has_failed: matches!(self.log.check_readable(), Err(LogError::Offline)),
+        }
+    }
+
+    /// Brings the high watermark and the ISR up to date. Every input of a leader ends here.
+    pub(super) fn review(self: &Rc<Self>) {
+        let Some(replicated) = self.lead(|leadership| leadership.replicated()) else {
+            return;
+        };
+        self.log.set_replicated(replicated);
+        let log = self.own_log();
+        let proposed = self.lead(|leadership| {
+            Some((
+                leadership.propose(log, &self.shard.members.borrow())?,
+                leadership.replicated(),
+            ))
+        });
+        if let Some((proposal, replicated)) = proposed.flatten() {
+            self.log.set_replicated(replicated);
+            self.shard.proposals.push(proposal);
+        }
+        if self.lead(|leadership| leadership.wants_ticks(log)) == Some(true) {
+            self.start_ticking();
+        }
+    }
+
+    pub(super) fn start_ticking(self: &Rc<Self>) {
+        if !self.is_ticking.get()
+            && self.lead(|leadership| leadership.has_followers()) == Some(true)
+        {
+            self.is_ticking.set(true);
+            self.shard.ticking.push(self.clone());
+        }
+    }
+
+    pub(super) fn on_tick(self: &Rc<Self>) {
+        self.is_ticking.set(false);
+        let log = self.own_log();
+        if let Some(proposal) = self.lead(|leadership| leadership.on_tick(log)).flatten() {
+            self.shard.proposals.push(proposal);
+        }
+        self.review();
+    }
+}
