@@ -1,6 +1,7 @@
 //! One member of a classic consumer group: joining, assigning, heartbeats and committed offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
@@ -53,6 +54,19 @@ struct Session {
     generation: i32,
 }
 
+impl ClientError {
+    /// Whether a member that is told this has to join its group again.
+    pub fn calls_for_joining(&self) -> bool {
+        use ResponseError::{
+            IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId,
+        };
+        matches!(
+            self.code(),
+            Some(IllegalGeneration | MemberIdRequired | RebalanceInProgress | UnknownMemberId)
+        )
+    }
+}
+
 impl Member {
     pub fn new(client: Client, group: &str, topics: &[Topic]) -> Self {
         Self {
@@ -74,20 +88,20 @@ impl Member {
         let names = self.topics.keys().map(|name| name.0.clone()).collect();
         let subscription = encode(&ConsumerProtocolSubscription::default().with_topics(names))?;
         let topics = &self.topics;
+        let deadline = Instant::now() + self.client.timeout;
         loop {
             let joined = self.session.run(&mut self.client, |session, client, at| {
                 let members = session.join(client, at, &subscription)?;
                 session.sync(client, at, assign(&members, topics, quorum)?)
             });
-            match joined.as_ref().map_err(ClientError::code) {
-                Err(Some(ResponseError::MemberIdRequired | ResponseError::RebalanceInProgress)) => {
-                }
+            match &joined {
+                Err(error) if error.calls_for_joining() && Instant::now() < deadline => {}
                 _ => return decode_assignment(joined?),
             }
         }
     }
 
-    /// Fails with `RebalanceInProgress` when the member has to join again.
+    /// See [`ClientError::calls_for_joining`].
     pub fn heartbeat(&mut self) -> Result<(), ClientError> {
         self.session.run(&mut self.client, |session, client, at| {
             let response = client.call(at, |_| {
@@ -225,7 +239,9 @@ impl Session {
             .with_protocol_type(PROTOCOL_TYPE)
             .with_protocols(vec![protocol]);
         let response = client.call(coordinator, |_| request)?;
-        if !response.member_id.is_empty() {
+        if response.error_code == ResponseError::UnknownMemberId.code() {
+            self.member_id = StrBytes::new();
+        } else if !response.member_id.is_empty() {
             self.member_id = response.member_id;
         }
         check(response.error_code, &self.subject, None)?;

@@ -17,7 +17,7 @@ pub struct Metadata {
     /// `HOST:PORT` by broker id.
     pub brokers: BTreeMap<i32, String>,
     pub controller: i32,
-    /// In the order asked for. Every leader is one of `brokers`.
+    /// In the order asked for.
     pub topics: Vec<Topic>,
 }
 
@@ -30,7 +30,7 @@ pub struct Topic {
     pub leaders: Vec<Leader>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leader {
     pub broker: i32,
     pub epoch: i32,
@@ -52,8 +52,25 @@ pub(super) fn address(host: &str, port: i32) -> String {
 }
 
 impl Client {
-    /// Asks once. A missing topic or leader is a retriable error. It never creates a topic.
+    /// Asks once. Every leader is one of the brokers: a missing one is a retriable error.
     pub fn metadata(&mut self, names: &[TopicName]) -> Result<Metadata, ClientError> {
+        let metadata = self.partial_metadata(names)?;
+        for topic in &metadata.topics {
+            if !topic
+                .leaders
+                .iter()
+                .all(|leader| metadata.brokers.contains_key(&leader.broker))
+            {
+                let subject = format!("topic {}", topic.name.0);
+                check(ResponseError::LeaderNotAvailable.code(), &subject, None)?;
+            }
+        }
+        Ok(metadata)
+    }
+
+    /// Asks once, and never creates a topic. A missing topic is a retriable error, and a partition
+    /// with no leader names none of the brokers.
+    pub fn partial_metadata(&mut self, names: &[TopicName]) -> Result<Metadata, ClientError> {
         let seed = self.any_broker()?;
         let response = self.call(&seed, |_| {
             let topic =
@@ -80,7 +97,7 @@ impl Client {
             .collect();
         let topics = names
             .iter()
-            .map(|name| describe(name, answers.remove(name), &brokers))
+            .map(|name| describe(name, answers.remove(name)))
             .collect::<Result<_, _>>()?;
         Ok(Metadata {
             brokers,
@@ -131,11 +148,7 @@ impl Client {
     }
 }
 
-fn describe(
-    name: &TopicName,
-    answer: Option<MetadataResponseTopic>,
-    brokers: &BTreeMap<i32, String>,
-) -> Result<Topic, ClientError> {
+fn describe(name: &TopicName, answer: Option<MetadataResponseTopic>) -> Result<Topic, ClientError> {
     let subject = format!("topic {}", name.0);
     let incomplete = || ClientError::Protocol(format!("the metadata of {subject} is incomplete"));
     let mut answer = answer.ok_or_else(incomplete)?;
@@ -148,9 +161,6 @@ fn describe(
     for (index, partition) in (0..).zip(&answer.partitions) {
         if partition.partition_index != index {
             return Err(incomplete());
-        }
-        if !brokers.contains_key(&partition.leader_id.0) {
-            check(ResponseError::LeaderNotAvailable.code(), &subject, None)?;
         }
         leaders.push(Leader {
             broker: partition.leader_id.0,

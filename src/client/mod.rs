@@ -78,16 +78,21 @@ pub struct Client {
     seeds: Vec<String>,
     connections: FxHashMap<String, Connection>,
     timeout: Duration,
+    request_timeout: Duration,
 }
 
 impl Client {
-    /// Fails at once if no bootstrap address answers. `timeout` bounds each request, and each
-    /// operation's retries.
-    pub fn connect(bootstrap: &[String], timeout: Duration) -> Result<Self, ClientError> {
+    /// Fails at once if no bootstrap address answers. `timeout` bounds each operation's retries.
+    pub fn connect(
+        bootstrap: &[String],
+        timeout: Duration,
+        request_timeout: Duration,
+    ) -> Result<Self, ClientError> {
         let mut client = Self {
             seeds: bootstrap.to_vec(),
             connections: FxHashMap::default(),
             timeout,
+            request_timeout,
         };
         client.any_broker()?;
         Ok(client)
@@ -104,7 +109,13 @@ impl Client {
             seeds: self.seeds.clone(),
             connections: FxHashMap::default(),
             timeout,
+            request_timeout: self.request_timeout.min(timeout),
         }
+    }
+
+    /// Puts later questions that any broker can answer to another one.
+    pub fn turn_to_next_broker(&mut self) {
+        self.seeds.rotate_left(1);
     }
 
     /// Sends one request, built for the newest version that both sides speak.
@@ -162,13 +173,13 @@ impl Client {
     }
 
     fn timeout_ms(&self) -> i32 {
-        i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX)
+        i32::try_from(self.request_timeout.as_millis()).unwrap_or(i32::MAX)
     }
 
     fn connection(&mut self, address: &str) -> Result<&mut Connection, ClientError> {
         Ok(match self.connections.entry(address.to_owned()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Connection::open(address, self.timeout)?),
+            Entry::Vacant(entry) => entry.insert(Connection::open(address, self.request_timeout)?),
         })
     }
 
@@ -181,7 +192,7 @@ impl Client {
                 Ok(_) => return Ok(address),
                 Err(error) => failure = error,
             }
-            self.seeds.rotate_left(1);
+            self.turn_to_next_broker();
         }
         Err(failure)
     }

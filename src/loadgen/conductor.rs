@@ -99,10 +99,11 @@ impl<'a> Conductor<'a> {
     fn wait(&mut self, phase: &'static str, until: Duration) -> Result<()> {
         let run = self.run;
         let mut moved = Totals::of(run)?;
+        let is_measuring = run.window().contains(&run.now_ns());
         loop {
             ensure!(!run.stopped.load(SeqCst), "the run was stopped");
             let now = Totals::of(run)?;
-            if now.elapsed >= until || self.is_done() {
+            if now.elapsed >= until || self.is_done() || is_measuring && self.observer.wants_end() {
                 return Ok(());
             }
             self.observer.progress(phase, &now)?;

@@ -1,6 +1,5 @@
 //! Connects a run's producers and consumers, deals them out to threads and runs those.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -11,12 +10,15 @@ use super::checker::Identity;
 use super::conductor::Conductor;
 use super::consumer::Consumer;
 use super::latency::Latencies;
+use super::lines::Lines;
 use super::members::{Membership, Share};
 use super::pacer::Pacer;
 use super::plan::{Acks, Load, Producing};
 use super::producer::Producer;
 use super::report::{Observer, Report};
+use super::routes::scout;
 use super::run::{Logs, Run};
+use super::streams::Streams;
 use super::worker::Worker;
 use crate::client::Client;
 
@@ -24,8 +26,10 @@ pub struct Crew<'a> {
     load: &'a Load,
     logs: &'a Logs,
     workers: Vec<Worker<'a>>,
-    /// Connections go to the workers in turn.
-    connections: usize,
+    /// Producers and consumers go to the workers in turn, each with all its connections.
+    clients: usize,
+    /// With retries, it looks for new leaders.
+    scout: Option<Client>,
     identities: Vec<Identity>,
 }
 
@@ -33,13 +37,14 @@ impl<'a> Crew<'a> {
     /// Connects the producers, if the load has any.
     pub fn new(client: &mut Client, load: &'a Load, logs: &'a Logs) -> Result<Self> {
         let workers = (0..load.threads)
-            .map(|_| Worker::new())
+            .map(|_| Worker::new(&logs.table))
             .collect::<Result<_>>()?;
         let mut crew = Self {
             load,
             logs,
             workers,
-            connections: 0,
+            clients: 0,
+            scout: load.retry.then(|| client.sibling()),
             identities: Vec::new(),
         };
         if let Some(producing) = &load.producing {
@@ -58,16 +63,27 @@ impl<'a> Crew<'a> {
                 Acks::None | Acks::Leader => (-1, number as i16),
             };
             self.identities.push(identity);
-            for (address, partitions) in &logs.leaders {
-                let worker = self.next_worker();
-                let link = worker.link::<ProduceRequest>(address, load.timeout)?;
-                let full = batches.full_records;
-                worker.producers.push(Producer::new(
-                    producing, number, identity, link, partitions, full,
-                ));
-            }
+            let worker = self.next_worker();
+            let network = &worker.network;
+            let lines = Lines::open::<ProduceRequest>(
+                worker.clients(),
+                network,
+                0..logs.layout.partitions(),
+                load.timeout,
+            )?;
+            let streams = Streams::new(logs.layout.partitions(), load.retry);
+            let mut producer = Producer::new(
+                producing,
+                number,
+                identity,
+                lines,
+                streams,
+                batches.full_records,
+            );
+            producer.reroute(network);
+            worker.producers.push(producer);
         }
-        let all = self.connections as u64;
+        let all = self.clients as u64;
         for (first, worker) in (0..all).zip(&mut self.workers) {
             let mine = (first..all).step_by(load.threads).collect();
             worker.pacer = load.rate.map(|rate| Pacer::new(rate, mine, all));
@@ -78,26 +94,18 @@ impl<'a> Crew<'a> {
 
     pub fn add_consumer(&mut self, share: &Share) -> Result<()> {
         let timeout = self.load.timeout;
-        for (address, led) in &self.logs.leaders {
-            let mine = share
-                .partitions
-                .iter()
-                .filter(|p| led.binary_search(p).is_ok());
-            let partitions: Vec<_> = mine.copied().collect();
-            if !partitions.is_empty() {
-                let worker = self.next_worker();
-                let link = worker.link::<FetchRequest>(address, timeout)?;
-                worker
-                    .consumers
-                    .push(Consumer::new(share.group, link, partitions));
-            }
-        }
+        let worker = self.next_worker();
+        let (network, partitions) = (&worker.network, share.partitions.iter().copied());
+        let lines = Lines::open::<FetchRequest>(worker.clients(), network, partitions, timeout)?;
+        let mut consumer = Consumer::new(share, lines);
+        consumer.reroute(network);
+        worker.consumers.push(consumer);
         Ok(())
     }
 
     fn next_worker(&mut self) -> &mut Worker<'a> {
-        self.connections += 1;
-        &mut self.workers[(self.connections - 1) % self.load.threads]
+        self.clients += 1;
+        &mut self.workers[(self.clients - 1) % self.load.threads]
     }
 
     /// Runs the load. Also returns the number of records sent to each partition.
@@ -117,6 +125,12 @@ impl<'a> Crew<'a> {
             for member in members.iter_mut() {
                 threads.push(scope.spawn(move || member.keep_up(run).inspect_err(stop)));
             }
+            if let Some(client) = &self.scout {
+                threads.push(scope.spawn(move || {
+                    scout(run, client);
+                    Ok(())
+                }));
+            }
             let window = conductor.conduct();
             run.stop();
             threads.iter().for_each(|handle| handle.thread().unpark());
@@ -133,15 +147,14 @@ impl<'a> Crew<'a> {
         let mut sent = vec![0; self.logs.layout.partitions()];
         for worker in &self.workers {
             latencies.merge(&worker.latencies);
-            for (partition, records) in worker.producers.iter().flat_map(Producer::records_sent) {
+            for (partition, records) in worker
+                .producers
+                .iter()
+                .flat_map(|p| p.records_sent().enumerate())
+            {
                 sent[partition] += records;
             }
         }
-        let checked = run
-            .groups
-            .iter()
-            .map(|group| group.consumed.load(SeqCst))
-            .sum();
-        Ok((Report::new(self.load, window, &latencies, checked), sent))
+        Ok((Report::new(run, window, &latencies), sent))
     }
 }

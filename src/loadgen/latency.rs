@@ -16,6 +16,15 @@ pub enum Due {
     Each(Arc<[u64]>),
 }
 
+impl Due {
+    pub fn first_ns(&self) -> u64 {
+        match self {
+            Self::Together(due_ns) => *due_ns,
+            Self::Each(times) => times[0],
+        }
+    }
+}
+
 pub struct Latency(Histogram<u64>);
 
 /// In microseconds.
@@ -70,10 +79,19 @@ pub struct Latencies {
     pub ack: Latency,
     pub end_to_end: Latency,
     pub fetch: Latency,
+    pub longest_pause_ns: Option<u64>,
 }
 
 impl Latencies {
+    /// Counts a partition's wait for an acknowledgement, in full, if any of it is in `window`.
+    pub fn record_pause(&mut self, pause: Range<u64>, window: &Range<u64>) {
+        if pause.start < window.end && pause.end >= window.start {
+            self.longest_pause_ns = self.longest_pause_ns.max(Some(pause.end - pause.start));
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
+        self.longest_pause_ns = self.longest_pause_ns.max(other.longest_pause_ns);
         self.ack.0 += &other.ack.0;
         self.end_to_end.0 += &other.end_to_end.0;
         self.fetch.0 += &other.fetch.0;
@@ -83,6 +101,20 @@ impl Latencies {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pause_counts_if_it_touches_the_window() {
+        let mut latencies = Latencies::default();
+        let mut after = |pause| {
+            latencies.record_pause(pause, &(1000..2000));
+            latencies.longest_pause_ns
+        };
+        assert_eq!([after(0..900), after(2000..9000)], [None, None]);
+        assert_eq!(
+            [after(800..1100), after(1200..1300), after(1900..2500)],
+            [Some(300), Some(300), Some(600)]
+        );
+    }
 
     #[test]
     fn records_due_in_the_window_count_however_late_they_arrive() {

@@ -10,7 +10,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
-use crate::client::{Connection, RESPONSE_BYTES_MAX, encode_header};
+use crate::client::{RESPONSE_BYTES_MAX, encode_header};
 
 /// Smaller bodies are cheaper to copy into the frame than to pass to the kernel as a slice.
 const BORROW_BYTES_MIN: usize = 2048;
@@ -60,15 +60,13 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new<R: Request>(
-        connection: Connection,
+    /// The stream may still be connecting.
+    pub fn new(
+        mut stream: TcpStream,
+        version: i16,
         registry: &Registry,
         token: Token,
-    ) -> anyhow::Result<Self> {
-        let version = connection.versions().newest::<R>(R::VERSIONS.max)?;
-        let stream = connection.into_stream();
-        stream.set_nonblocking(true)?;
-        let mut stream = TcpStream::from_std(stream);
+    ) -> io::Result<Self> {
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
             stream,

@@ -6,13 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::layout::Layout;
 use super::plan::Consuming;
 use super::run::Run;
-use crate::client::{Client, Member, RETRY_BACKOFF, TopicPartition};
+use crate::client::{Client, ClientError, Member, RETRY_BACKOFF, TopicPartition};
 
 // The Java consumer's defaults.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
@@ -81,7 +80,7 @@ fn await_assignment(
         );
         thread::sleep(RETRY_BACKOFF);
         match member.heartbeat() {
-            Err(error) if error.code() == Some(ResponseError::RebalanceInProgress) => {
+            Err(error) if error.calls_for_joining() => {
                 assigned = member.join(size)?;
             }
             outcome => outcome?,
@@ -98,7 +97,7 @@ impl Membership {
         while !run.stopped.load(SeqCst) {
             let now = Instant::now();
             if now >= heartbeat_at {
-                self.member.heartbeat()?;
+                self.as_member(run, Member::heartbeat)?;
                 heartbeat_at = now + HEARTBEAT_INTERVAL;
             } else if now >= commit_at {
                 self.commit(run)?;
@@ -139,7 +138,27 @@ impl Membership {
             )
         };
         let offsets = self.share.partitions.iter().map(position).collect();
-        self.member.commit(&offsets)?;
+        self.as_member(run, |member| member.commit(&offsets))?;
         Ok(offsets)
+    }
+
+    /// With retries, joins again if a new coordinator asks for that. The run's consumers have only
+    /// each other to share with, so each keeps its partitions whatever it is then assigned.
+    fn as_member(
+        &mut self,
+        run: &Run,
+        act: impl Fn(&mut Member) -> Result<(), ClientError>,
+    ) -> Result<()> {
+        let deadline = Instant::now() + run.load.timeout;
+        loop {
+            match act(&mut self.member) {
+                Err(error)
+                    if run.load.retry && error.calls_for_joining() && Instant::now() < deadline =>
+                {
+                    self.member.join(1)?;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 }

@@ -10,6 +10,7 @@ mod crew;
 mod latency;
 mod layout;
 mod ledger;
+mod lines;
 mod link;
 mod members;
 mod pacer;
@@ -17,11 +18,12 @@ mod payload;
 mod plan;
 mod producer;
 mod report;
+mod routes;
 mod run;
+mod streams;
 mod wire;
 mod worker;
 
-use std::collections::BTreeMap;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -37,14 +39,19 @@ use crate::client::{Client, Edge, RETRY_BACKOFF};
 use crew::Crew;
 use layout::Layout;
 use members::{Membership, Share};
+use routes::Table;
 use run::Logs;
 
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(plan: &Plan, observer: &mut dyn Observer) -> Result<Report> {
     observer.progress("connecting", &Totals::default())?;
-    let mut client =
-        Client::connect(&plan.bootstrap, plan.load.timeout).context("cannot connect")?;
+    let mut client = Client::connect(
+        &plan.bootstrap,
+        plan.load.timeout,
+        plan.load.request_timeout(),
+    )
+    .context("cannot connect")?;
     let report = measure(&mut client, plan, observer);
     if !plan.delete_topics {
         return report;
@@ -110,19 +117,9 @@ fn find_logs(client: &mut Client, plan: &Plan, edge: Edge) -> Result<Logs> {
         starts.len() == ends.len() && starts.iter().zip(&ends).all(|(s, e)| (0..=*e).contains(s)),
         "the broker lists offsets that contradict each other"
     );
-    let mut led = BTreeMap::<_, Vec<_>>::new();
-    for (partition, leader) in metadata.topics.iter().flat_map(|t| &t.leaders).enumerate() {
-        led.entry(&metadata.brokers[&leader.broker])
-            .or_default()
-            .push(partition);
-    }
-    let leaders = led
-        .into_iter()
-        .map(|(address, led)| (address.clone(), led))
-        .collect();
     Ok(Logs {
+        table: Table::new(&metadata),
         layout: Layout::new(metadata.topics),
-        leaders,
         starts,
         ends,
     })
@@ -170,6 +167,7 @@ fn read_back(
         records: None,
         threads: 1,
         timeout: plan.load.timeout,
+        retry: plan.load.retry,
     };
     let mut overtaken = None;
     loop {
@@ -207,6 +205,10 @@ impl Observer for ReadingBack<'_> {
 
     fn window(&mut self, _: Boundary, _: &Totals) -> Result<()> {
         Ok(())
+    }
+
+    fn wants_end(&self) -> bool {
+        false
     }
 }
 

@@ -11,6 +11,10 @@ use crate::records::Compression;
 /// The Java client's `max.request.size`.
 pub const REQUEST_BYTES_MAX: usize = 1 << 20;
 
+/// With retries, the wait before a partition or a broker that failed is tried again, and between
+/// requests for metadata. It is short so that a pause is the cluster's and not the generator's.
+pub const BACKOFF: Duration = Duration::from_millis(20);
+
 /// Each producer and each group keeps a little state for each partition. This bounds the products.
 pub const STREAMS_MAX: usize = 10_000_000;
 
@@ -33,6 +37,8 @@ pub struct Load {
     pub threads: usize,
     /// How long a request, or the run as a whole, may go without progress.
     pub timeout: Duration,
+    /// Whether to ride through failed brokers and leader changes.
+    pub retry: bool,
 }
 
 pub struct Producing {
@@ -75,6 +81,11 @@ pub struct Consuming {
 }
 
 impl Load {
+    /// With retries, a silent broker is given up in time to try another.
+    pub(super) fn request_timeout(&self) -> Duration {
+        self.timeout / if self.retry { 3 } else { 1 }
+    }
+
     pub(super) fn producers(&self) -> usize {
         self.producing.as_ref().map_or(0, |p| p.producers)
     }

@@ -1,311 +1,481 @@
-//! One producer's connection to one broker: it sends requests and checks their acknowledgements.
+//! One producer: it sends requests to each leader and checks their acknowledgements.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
+use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use mio::event::Event;
 
-use super::accumulator::Accumulator;
+use super::accumulator::{Accumulator, Sticky};
 use super::batches::{Batches, Stamp, crc_field};
 use super::checker::Identity;
-use super::latency::{Due, Latency};
+use super::latency::{Due, Latencies};
 use super::ledger::Entry;
-use super::link::Link;
+use super::lines::{Lines, Network, Next, overdue};
 use super::plan::{Acks, Producing, REQUEST_BYTES_MAX};
 use super::run::{Run, nanos};
+use super::streams::{Batch, Streams};
 use super::wire::{self, Writer};
-
-/// When a producer can next do something.
-pub enum Next {
-    /// Once its socket is ready or it is given records.
-    Event,
-    /// Its records have lingered enough at this time.
-    At(u64),
-    Now,
-    /// Once the groups have caught up.
-    Paused,
-}
-
-struct Batch {
-    partition: usize,
-    slot: usize,
-    records: u32,
-    due: Due,
-}
 
 #[derive(Default)]
 struct Request {
     sent_ns: u64,
-    bytes: usize,
     /// Sorted by partition.
     batches: Vec<Batch>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Stream {
-    records_sent: u64,
-    acknowledged_end: i64,
+struct Lane {
+    in_flight: VecDeque<Request>,
+    /// At the maximum rate, each lane takes records for its own partitions.
+    sticky: Sticky,
 }
 
 pub struct Producer<'a> {
     settings: &'a Producing,
     number: usize,
     identity: Identity,
-    link: Link,
-    /// Both by slot.
-    partitions: &'a [usize],
-    streams: Vec<Stream>,
+    lines: Lines,
+    lanes: Vec<Lane>,
+    /// Lanes take turns to go first, so that all get a share of scarce records.
+    first_lane: usize,
+    streams: Streams,
     waiting: Accumulator,
-    in_flight: VecDeque<Request>,
-    spare: Vec<Request>,
+    sticky: Sticky,
     rng: Rng,
+    /// Both only for their allocations.
+    spare: Vec<Request>,
+    drained: Vec<(usize, u32, Due)>,
 }
 
 impl<'a> Producer<'a> {
+    /// It needs a call to `reroute` before any other.
     pub fn new(
         settings: &'a Producing,
         number: usize,
         identity: Identity,
-        link: Link,
-        partitions: &'a [usize],
+        lines: Lines,
+        streams: Streams,
         full_records: u32,
     ) -> Self {
+        let partitions = streams.records_sent().len();
         Self {
             settings,
             number,
             identity,
-            link,
-            partitions,
-            streams: vec![Stream::default(); partitions.len()],
-            waiting: Accumulator::new(partitions.len(), number % partitions.len(), full_records),
-            in_flight: VecDeque::new(),
-            spare: Vec::new(),
+            lines,
+            lanes: Vec::new(),
+            first_lane: number,
+            streams,
+            waiting: Accumulator::new(partitions, full_records),
+            sticky: Sticky::new(number, full_records),
             rng: Rng::with_seed(number as u64),
+            spare: Vec::new(),
+            drained: Vec::new(),
+        }
+    }
+
+    /// Adds lanes for new brokers. Waiting records find their lanes when they are sent.
+    pub fn reroute(&mut self, network: &Network) {
+        for _ in self.lanes.len()..self.lines.widen(network) {
+            self.lanes.push(Lane {
+                in_flight: VecDeque::new(),
+                sticky: self.sticky,
+            });
+            self.waiting.add_lane();
         }
     }
 
     /// Takes one record of a fixed rate. Returns whether that changes when to send.
-    pub fn accept(&mut self, due_ns: u64) -> bool {
-        if self.settings.shape.keyed {
-            self.scatter(1, Some(due_ns));
+    pub fn accept(&mut self, network: &Network, due_ns: u64) -> bool {
+        let routes = &network.table.routes;
+        let partition = if self.settings.shape.keyed {
+            self.rng.usize(..routes.len())
         } else {
-            self.waiting.add_sticky(1, Some(due_ns));
-        }
-        self.waiting.records() == 1 || self.has_full_request()
+            self.sticky.next(routes.len(), 1).0
+        };
+        let lane = self.streams.lane(partition, routes);
+        self.waiting.add(partition, lane, 1, Some(due_ns));
+        lane.is_some_and(|lane| {
+            self.waiting.records(Some(lane)) == 1 || self.has_full_request(lane)
+        })
     }
 
     /// Sends what is ready. At the maximum rate it first claims records, unless the run has
     /// claimed more than `claimed_max`.
-    pub fn send(&mut self, run: &Run, batches: &mut Batches, claimed_max: u64) -> Result<Next> {
+    pub fn send(
+        &mut self,
+        run: &Run,
+        network: &Network,
+        batches: &mut Batches,
+        claimed_max: u64,
+    ) -> Result<Next> {
+        self.first_lane = (self.first_lane + 1) % self.lanes.len();
+        let mut next = Next::Now;
         for _ in 0..self.settings.max_in_flight {
-            if self.is_blocked() {
-                return Ok(Next::Event);
+            next = Next::Event;
+            for lane in (self.first_lane..self.lanes.len()).chain(0..self.first_lane) {
+                next = next.min(self.send_one(lane, run, network, batches, claimed_max)?);
             }
-            let paused = run.load.rate.is_none() && run.claimed.load(SeqCst) > claimed_max;
-            if run.load.rate.is_none() && !paused {
-                self.refill(run, batches);
+            if next != Next::Now {
+                break;
             }
-            if self.waiting.records() == 0 {
-                return Ok(if paused { Next::Paused } else { Next::Event });
-            }
-            let now_ns = run.now_ns();
-            if run.load.rate.is_some() && !self.has_full_request() {
-                let ready_ns = self.waiting.oldest_ns().unwrap_or(0) + nanos(self.settings.linger);
-                if ready_ns > now_ns {
-                    return Ok(Next::At(ready_ns));
-                }
-            }
-            self.send_request(run, batches, now_ns)?;
         }
-        Ok(if self.is_blocked() {
-            Next::Event
-        } else {
-            Next::Now
-        })
+        Ok(next)
     }
 
-    pub fn on_event(&mut self, event: &Event, run: &Run, latency: &mut Latency) -> Result<()> {
-        let filled = self.link.fill(event);
+    pub fn on_event(
+        &mut self,
+        lane: usize,
+        event: &Event,
+        run: &Run,
+        latencies: &mut Latencies,
+    ) -> Result<()> {
+        let Some(link) = self.lines.connected(lane) else {
+            return Ok(());
+        };
+        let filled = link.fill(event);
         let (now_ns, window) = (run.now_ns(), run.window());
-        let (version, layout) = (self.link.version, &run.logs.layout);
-        while let Some(response) = self.link.response()? {
-            let request = self
+        let (version, layout) = (link.version, &run.logs.layout);
+        while let Some(response) = link.response()? {
+            let mut request = self.lanes[lane]
                 .in_flight
                 .pop_front()
                 .context("the broker answered acks=0")?;
-            let mut answers = 0;
+            let (mut answers, mut tally) = (0, Tally::default());
             wire::decode_produce(response, version, layout, |partition, outcome| {
                 let subject = || format!("producing to {}", layout.describe(partition));
-                let base_offset = outcome.with_context(subject)?;
                 let found = request
                     .batches
                     .binary_search_by_key(&partition, |b| b.partition);
                 let batch = &request.batches[found
                     .ok()
-                    .context("the broker acknowledged a batch that was not sent")?];
-                let end = &mut self.streams[batch.slot].acknowledged_end;
-                ensure!(
-                    base_offset >= *end,
-                    "{}: a batch was given offset {base_offset}, after one that ended at {end}",
-                    subject()
-                );
-                *end = base_offset.saturating_add(batch.records.into());
-                latency.record(&batch.due, batch.records, now_ns, &window);
+                    .context("the broker answered a batch that was not sent")?];
                 answers += 1;
-                Ok(())
+                let error = match (outcome, self.streams.follows_failure(batch)) {
+                    (Ok(base_offset), false) => {
+                        let pause = self.streams.acknowledge(batch, base_offset, now_ns);
+                        latencies.record_pause(pause.with_context(subject)?, &window);
+                        latencies
+                            .ack
+                            .record(&batch.due, batch.records, now_ns, &window);
+                        tally.add(batch);
+                        return Ok(());
+                    }
+                    (Ok(_), true) => ResponseError::OutOfOrderSequenceNumber,
+                    (Err(refusal), true)
+                        if refusal.error == ResponseError::OutOfOrderSequenceNumber =>
+                    {
+                        refusal.error
+                    }
+                    (Err(refusal), _) => {
+                        run.excuse(partition, refusal).with_context(subject)?;
+                        refusal.error
+                    }
+                };
+                retry(&mut self.streams, run, batch.clone(), now_ns, &error)
             })?;
             ensure!(
                 answers == request.batches.len(),
                 "a Produce response leaves out a partition"
             );
-            self.complete(run, request);
+            tally.publish(run);
+            request.batches.clear();
+            self.spare.push(request);
         }
-        filled.and_then(|()| self.link.flush()).context("producing")
+        filled
+            .and_then(|()| link.flush())
+            .or_else(|cause| self.give_up(lane, run, &cause))
     }
 
-    pub fn check_waits(&self, run: &Run, now_ns: u64) -> Result<()> {
-        let oldest = self.in_flight.front();
-        oldest.map_or(Ok(()), |request| {
-            run.check_wait("Produce", request.sent_ns, now_ns)
+    /// Gives up a connection whose request is overdue. Returns whether there was one.
+    pub fn check_waits(&mut self, run: &Run, now_ns: u64) -> Result<bool> {
+        let sent = self
+            .lanes
+            .iter()
+            .map(|lane| Some(lane.in_flight.front()?.sent_ns));
+        overdue(run, sent, now_ns).map_or(Ok(false), |(lane, cause)| {
+            self.give_up(lane, run, &cause).map(|()| true)
         })
     }
 
-    pub fn waiting(&self) -> &Accumulator {
-        &self.waiting
+    pub fn waiting_records(&self) -> u64 {
+        self.waiting.all_records()
+    }
+
+    pub fn oldest_waiting_ns(&self) -> Option<u64> {
+        let lanes = (0..self.lanes.len()).map(Some).chain([None]);
+        lanes.filter_map(|lane| self.waiting.oldest_ns(lane)).min()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.waiting.records() == 0 && self.in_flight.is_empty() && self.link.is_flushed()
+        let is_empty =
+            |lane: usize| self.lanes[lane].in_flight.is_empty() && self.lines.is_flushed(lane);
+        self.waiting_records() == 0
+            && !self.streams.has_failed()
+            && (0..self.lanes.len()).all(is_empty)
     }
 
-    /// Each partition, with the number of records sent to it.
-    pub fn records_sent(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.partitions
-            .iter()
-            .copied()
-            .zip(self.streams.iter().map(|s| s.records_sent))
+    /// By partition.
+    pub fn records_sent(&self) -> impl Iterator<Item = u64> {
+        self.streams.records_sent()
     }
 
-    fn is_blocked(&self) -> bool {
-        self.in_flight.len() >= self.settings.max_in_flight || !self.link.is_flushed()
+    fn is_blocked(&self, lane: usize) -> bool {
+        self.lanes[lane].in_flight.len() >= self.settings.max_in_flight
+            || !self.lines.is_flushed(lane)
     }
 
     fn records_per_request(&self) -> u32 {
         self.settings.shape.records_per_request.unwrap_or(u32::MAX)
     }
 
-    fn has_full_request(&self) -> bool {
-        self.waiting.has_full_batch() || self.waiting.records() >= self.records_per_request().into()
+    fn has_full_request(&self, lane: usize) -> bool {
+        self.waiting.has_full_batch(lane)
+            || self.waiting.records(Some(lane)) >= self.records_per_request().into()
     }
 
-    fn scatter(&mut self, records: u32, due_ns: Option<u64>) {
-        for _ in 0..records {
-            self.waiting
-                .add(self.rng.usize(..self.partitions.len()), 1, due_ns);
+    /// Sends a lane's next request if it is ready. Failed batches go before new ones.
+    fn send_one(
+        &mut self,
+        lane: usize,
+        run: &Run,
+        network: &Network,
+        batches: &mut Batches,
+        claimed_max: u64,
+    ) -> Result<Next> {
+        if self.is_blocked(lane) {
+            return Ok(Next::Event);
         }
+        let (now_ns, routes) = (run.now_ns(), &network.table.routes);
+        if let Some(until_ns) = self.lines.resting_until(lane, now_ns) {
+            return Ok(Next::At(until_ns));
+        }
+        let retry_ns = self.streams.next_retry_ns(lane, routes);
+        let is_retry = retry_ns.is_some_and(|at_ns| at_ns <= now_ns);
+        if !is_retry {
+            let next = self.gather(lane, run, network, batches, claimed_max, now_ns);
+            if next != Next::Now {
+                return Ok(next.min(retry_ns.map_or(Next::Event, Next::At)));
+            }
+        }
+        let mut request = self.spare.pop().unwrap_or_default();
+        request.sent_ns = now_ns;
+        if is_retry {
+            self.streams
+                .take_retries(lane, routes, now_ns, &mut request.batches);
+        } else {
+            self.take_new(lane, run, network, batches, &mut request);
+        }
+        self.transmit(lane, run, network, request)?;
+        Ok(if self.is_blocked(lane) {
+            Next::Event
+        } else {
+            Next::Now
+        })
     }
 
-    /// Tops up to one request's worth of records.
-    fn refill(&mut self, run: &Run, batches: &Batches) {
-        let full_batches = (REQUEST_BYTES_MAX / batches.full_bytes).clamp(1, self.partitions.len());
+    /// When a lane's new records make a request.
+    fn gather(
+        &mut self,
+        lane: usize,
+        run: &Run,
+        network: &Network,
+        batches: &Batches,
+        claimed_max: u64,
+        now_ns: u64,
+    ) -> Next {
+        if run.load.retry {
+            self.waiting
+                .regroup(|partition| self.streams.lane(partition, &network.table.routes));
+        }
+        let is_paced = run.load.rate.is_some();
+        let is_paused = !is_paced && run.claimed.load(SeqCst) > claimed_max;
+        if !is_paced && !is_paused && !network.led[lane].is_empty() {
+            self.refill(lane, run, network, batches);
+        }
+        if self.waiting.records(Some(lane)) == 0 {
+            return if is_paused { Next::Paused } else { Next::Event };
+        }
+        if is_paced && !self.has_full_request(lane) {
+            let ready_ns =
+                self.waiting.oldest_ns(Some(lane)).unwrap_or(0) + nanos(self.settings.linger);
+            if ready_ns > now_ns {
+                return Next::At(ready_ns);
+            }
+        }
+        Next::Now
+    }
+
+    /// Tops a lane up to one request's worth of records. Those that are held back count too, or
+    /// they would pile up for as long as their partition fails.
+    fn refill(&mut self, lane: usize, run: &Run, network: &Network, batches: &Batches) {
+        let led = &network.led[lane];
+        let full_batches = (REQUEST_BYTES_MAX / batches.full_bytes).clamp(1, led.len());
         let capacity = full_batches as u32 * batches.full_records;
         let wanted = capacity.min(self.records_per_request());
-        let records = run.claim(wanted.saturating_sub(self.waiting.records() as u32));
+        let waiting = self.waiting.records(Some(lane)) + self.waiting.records(None);
+        let mut records = run.claim(wanted.saturating_sub(waiting as u32));
         // Under a backlog, keyed records fill every partition's batch just as others do.
-        if self.settings.shape.keyed && wanted < capacity {
-            self.scatter(records, None);
-        } else {
-            self.waiting.add_sticky(records, None);
+        let scatters = self.settings.shape.keyed && wanted < capacity;
+        while records > 0 {
+            let (choice, taken) = if scatters {
+                (self.rng.usize(..led.len()), 1)
+            } else {
+                self.lanes[lane].sticky.next(led.len(), records)
+            };
+            let to = self.streams.lane(led[choice], &network.table.routes);
+            self.waiting.add(led[choice], to, taken, None);
+            records -= taken;
         }
     }
 
-    fn send_request(&mut self, run: &Run, templates: &mut Batches, now_ns: u64) -> Result<()> {
-        let layout = &run.logs.layout;
-        let partitions = self.partitions;
-        let mut request = self.spare.pop().unwrap_or_default();
+    /// Makes a lane's waiting records into batches.
+    fn take_new(
+        &mut self,
+        lane: usize,
+        run: &Run,
+        network: &Network,
+        templates: &mut Batches,
+        request: &mut Request,
+    ) {
+        let (layout, now_ns) = (&run.logs.layout, request.sent_ns);
         let mut expected_bytes = 0;
-        let fits = |slot: usize, records| {
+        let fits = |partition, records| {
             let first = expected_bytes == 0;
-            expected_bytes += templates.size(layout, partitions[slot], records);
+            expected_bytes += templates.size(layout, partition, records);
             first || expected_bytes <= REQUEST_BYTES_MAX
         };
-        self.waiting.drain(
-            self.records_per_request(),
-            now_ns,
-            fits,
-            |slot, records, due| {
-                request.batches.push(Batch {
-                    partition: partitions[slot],
-                    slot,
-                    records,
-                    due,
-                });
-            },
-        );
-        request
-            .batches
-            .sort_unstable_by_key(|batch| batch.partition);
-        (request.sent_ns, request.bytes) = (now_ns, 0);
+        let records_max = self.records_per_request();
+        let take = |partition, records, due| self.drained.push((partition, records, due));
+        self.waiting.drain(lane, records_max, now_ns, fits, take);
+        self.drained
+            .sort_unstable_by_key(|(partition, ..)| *partition);
 
-        let write = |out: &mut Writer, batch: &Batch| {
-            let stream = &mut self.streams[batch.slot];
-            let template = templates.get(layout, batch.partition, batch.records);
+        for (partition, records, due) in self.drained.drain(..) {
+            let position = self
+                .streams
+                .start(partition, network.table.routes[partition], records);
+            let template = templates.get(layout, partition, records);
             let header = template.header(Stamp {
                 timestamp_ms: run.wall_ms(now_ns),
                 producer_id: self.identity.0,
                 producer_epoch: self.identity.1,
-                base_sequence: stream.records_sent as i32 & i32::MAX,
+                base_sequence: position as i32 & i32::MAX,
             });
-            stream.records_sent += u64::from(batch.records);
-            request.bytes += template.size();
-            out.batch(&header, &template.body);
             if let Some(sent) = &run.sent {
                 let entry = Entry {
                     crc: crc_field(&header),
-                    due: batch.due.clone(),
+                    due: due.clone(),
                 };
-                sent.ledger.write(self.number, batch.partition, entry);
+                sent.ledger.write(self.number, partition, entry);
             }
-        };
-        let acks = self.settings.acks;
-        self.link.queue::<ProduceRequest, _>(|frame, version| {
-            let batches = &request.batches;
-            wire::encode_produce(
-                frame,
-                version,
-                acks as i16,
-                layout,
-                batches,
-                |b| b.partition,
-                write,
-            );
-        });
-        if acks == Acks::None {
-            self.complete(run, request);
-        } else {
-            self.in_flight.push_back(request);
+            request.batches.push(Batch {
+                partition,
+                position,
+                records,
+                due,
+                first_sent_ns: now_ns,
+                is_retry: false,
+                header,
+                body: template.body.clone(),
+            });
         }
-        // One write for each request, as in the Java client: fewer would favour a pipelining broker.
-        self.link.flush().context("producing")
     }
 
-    fn complete(&mut self, run: &Run, mut request: Request) {
+    fn transmit(
+        &mut self,
+        lane: usize,
+        run: &Run,
+        network: &Network,
+        mut request: Request,
+    ) -> Result<()> {
+        let (acks, layout) = (self.settings.acks, &run.logs.layout);
+        let sent = self.lines.connect(lane, network).and_then(|link| {
+            link.queue::<ProduceRequest, _>(|frame, version| {
+                let write = |out: &mut Writer, batch: &Batch| out.batch(&batch.header, &batch.body);
+                let batches = &request.batches;
+                wire::encode_produce(
+                    frame,
+                    version,
+                    acks as i16,
+                    layout,
+                    batches,
+                    |b| b.partition,
+                    write,
+                );
+            });
+            // One write for each request, as in the Java client: fewer would favour a pipelining broker.
+            link.flush()
+        });
+        if acks == Acks::None {
+            let mut tally = Tally::default();
+            request
+                .batches
+                .drain(..)
+                .for_each(|batch| tally.add(&batch));
+            tally.publish(run);
+            self.spare.push(request);
+        } else {
+            self.lanes[lane].in_flight.push_back(request);
+        }
+        sent.or_else(|cause| self.give_up(lane, run, &cause))
+    }
+
+    /// Closes a lane's connection, and fails what was in flight on it.
+    fn give_up(&mut self, lane: usize, run: &Run, cause: &io::Error) -> Result<()> {
+        self.lines.give_up(lane, run, cause).context("producing")?;
+        let now_ns = run.now_ns();
+        let mut batches = self.lanes[lane].in_flight.drain(..).flat_map(|r| r.batches);
+        batches.try_for_each(|batch| retry(&mut self.streams, run, batch, now_ns, cause))
+    }
+}
+
+/// Has a batch sent again, unless its time is up.
+fn retry(
+    streams: &mut Streams,
+    run: &Run,
+    batch: Batch,
+    now_ns: u64,
+    cause: &dyn Display,
+) -> Result<()> {
+    let timeout = run.load.timeout;
+    ensure!(
+        now_ns - batch.first_sent_ns <= nanos(timeout),
+        "producing to {}: still failing after {timeout:?}: {cause}",
+        run.logs.layout.describe(batch.partition)
+    );
+    if !batch.is_retry {
+        run.counters.retried.fetch_add(batch.records.into(), SeqCst);
+    }
+    streams.fail(batch, now_ns);
+    Ok(())
+}
+
+/// What one request wrote.
+#[derive(Default)]
+struct Tally {
+    batches: u64,
+    bytes: u64,
+    records: u64,
+}
+
+impl Tally {
+    fn add(&mut self, batch: &Batch) {
+        self.batches += 1;
+        self.bytes += batch.size() as u64;
+        self.records += u64::from(batch.records);
+    }
+
+    fn publish(self, run: &Run) {
         let counters = &run.counters;
         counters.produce_requests.fetch_add(1, SeqCst);
-        counters
-            .produced_batches
-            .fetch_add(request.batches.len() as u64, SeqCst);
-        counters
-            .produced_bytes
-            .fetch_add(request.bytes as u64, SeqCst);
-        let records = request
-            .batches
-            .drain(..)
-            .map(|batch| u64::from(batch.records));
-        counters.produced.fetch_add(records.sum(), SeqCst);
-        self.spare.push(request);
+        counters.produced_batches.fetch_add(self.batches, SeqCst);
+        counters.produced_bytes.fetch_add(self.bytes, SeqCst);
+        counters.produced.fetch_add(self.records, SeqCst);
     }
 }

@@ -8,7 +8,6 @@ use nix::time::ClockId;
 use serde::Serialize;
 
 use super::latency::{Latencies, Percentiles};
-use super::plan::Load;
 use super::run::Run;
 
 /// Receives a run's news on the thread that started the run. An error ends the run.
@@ -17,6 +16,8 @@ pub trait Observer {
     fn progress(&mut self, phase: &'static str, totals: &Totals) -> Result<()>;
     /// Called as the measured window starts, and as it ends.
     fn window(&mut self, boundary: Boundary, totals: &Totals) -> Result<()>;
+    /// Whether the measured window is to end now. Asked as often as `progress` is called.
+    fn wants_end(&self) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +35,7 @@ pub struct Totals {
     produced_bytes: u64,
     produced_batches: u64,
     produce_requests: u64,
+    retried: u64,
     consumed_bytes: u64,
     fetch_requests: u64,
     cpu: Duration,
@@ -45,14 +47,11 @@ impl Totals {
         Ok(Self {
             elapsed: Duration::from_nanos(run.now_ns()),
             produced: counters.produced.load(SeqCst),
-            consumed: run
-                .groups
-                .iter()
-                .map(|group| group.consumed.load(SeqCst))
-                .sum(),
+            consumed: run.consumed(),
             produced_bytes: counters.produced_bytes.load(SeqCst),
             produced_batches: counters.produced_batches.load(SeqCst),
             produce_requests: counters.produce_requests.load(SeqCst),
+            retried: counters.retried.load(SeqCst),
             consumed_bytes: counters.consumed_bytes.load(SeqCst),
             fetch_requests: counters.fetch_requests.load(SeqCst),
             cpu: ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into(),
@@ -73,20 +72,19 @@ pub struct Report {
     pub produce_requests: u64,
     pub produced_batches: u64,
     pub fetch_requests: u64,
+    pub retried_records: u64,
+    pub longest_pause_us: Option<f64>,
     pub ack_latency_us: Option<Percentiles>,
     pub end_to_end_latency_us: Option<Percentiles>,
     pub fetch_latency_us: Option<Percentiles>,
     pub generator_cpu_seconds: f64,
+    pub offered_records: u64,
     pub checked_records: u64,
 }
 
 impl Report {
-    pub(super) fn new(
-        load: &Load,
-        [start, end]: [Totals; 2],
-        latencies: &Latencies,
-        checked_records: u64,
-    ) -> Self {
+    pub(super) fn new(run: &Run, [start, end]: [Totals; 2], latencies: &Latencies) -> Self {
+        let load = run.load;
         let seconds = (end.elapsed - start.elapsed).as_secs_f64();
         let (produced, consumed) = (end.produced - start.produced, end.consumed - start.consumed);
         let produced_bytes = end.produced_bytes - start.produced_bytes;
@@ -110,11 +108,14 @@ impl Report {
             produce_requests: end.produce_requests - start.produce_requests,
             produced_batches: end.produced_batches - start.produced_batches,
             fetch_requests: end.fetch_requests - start.fetch_requests,
+            retried_records: end.retried - start.retried,
+            longest_pause_us: latencies.longest_pause_ns.map(|ns| ns as f64 / 1e3),
             ack_latency_us: latencies.ack.percentiles(),
             end_to_end_latency_us: latencies.end_to_end.percentiles(),
             fetch_latency_us: latencies.fetch.percentiles(),
             generator_cpu_seconds: (end.cpu - start.cpu).as_secs_f64(),
-            checked_records,
+            offered_records: run.claimed.load(SeqCst),
+            checked_records: run.consumed(),
         }
     }
 }

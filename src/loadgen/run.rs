@@ -6,12 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use kafka_protocol::ResponseError;
 
 use super::checker::{Identity, Sent};
 use super::layout::Layout;
 use super::ledger::Ledger;
 use super::plan::Load;
+use super::routes::{Routes, Table};
+use super::wire::Refusal;
 
 pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos() as u64
@@ -20,8 +23,7 @@ pub fn nanos(duration: Duration) -> u64 {
 /// The logs as a run finds them. The offsets are by partition number.
 pub struct Logs {
     pub layout: Layout,
-    /// The address of each broker that leads any partition, with those partitions.
-    pub leaders: Vec<(String, Vec<usize>)>,
+    pub table: Table,
     /// Where reading begins.
     pub starts: Vec<i64>,
     /// Records from here on are not counted.
@@ -35,6 +37,8 @@ pub struct Counters {
     pub produced_bytes: AtomicU64,
     pub produced_batches: AtomicU64,
     pub produce_requests: AtomicU64,
+    /// Records that had to be sent again.
+    pub retried: AtomicU64,
     pub consumed_bytes: AtomicU64,
     pub fetch_requests: AtomicU64,
 }
@@ -56,6 +60,7 @@ impl Group {
 pub struct Run<'a> {
     pub load: &'a Load,
     pub logs: &'a Logs,
+    pub routes: Routes,
     /// Present when the run reads its own records as it writes them.
     pub sent: Option<Sent>,
     pub counters: Counters,
@@ -96,6 +101,7 @@ impl<'a> Run<'a> {
         Self {
             load,
             logs,
+            routes: Routes::new(logs.table.clone()),
             sent,
             counters: Counters::default(),
             groups: (0..load.groups()).map(group).collect(),
@@ -142,6 +148,14 @@ impl<'a> Run<'a> {
         self.claimed.load(SeqCst) >= self.claim_limit.load(SeqCst)
     }
 
+    /// Records read, over all groups.
+    pub fn consumed(&self) -> u64 {
+        self.groups
+            .iter()
+            .map(|group| group.consumed.load(SeqCst))
+            .sum()
+    }
+
     /// How many records the slowest group has read.
     pub fn slowest_group(&self) -> Option<u64> {
         self.groups
@@ -150,13 +164,15 @@ impl<'a> Run<'a> {
             .min()
     }
 
-    /// Fails if a request sent at `sent_ns` is overdue.
-    pub fn check_wait(&self, request: &str, sent_ns: u64, now_ns: u64) -> Result<()> {
-        let timeout = self.load.timeout;
-        ensure!(
-            now_ns.saturating_sub(sent_ns) <= nanos(timeout),
-            "no answer to a {request} request in {timeout:?}"
-        );
+    /// Returns the error unless the run rides through it, and then has the leader looked for.
+    pub fn excuse(&self, partition: usize, refusal: Refusal) -> Result<(), ResponseError> {
+        if !self.load.retry || !refusal.error.is_retriable() {
+            return Err(refusal.error);
+        }
+        if let Some(leader) = refusal.leader {
+            self.routes.learn(partition, leader);
+        }
+        self.routes.doubt();
         Ok(())
     }
 

@@ -6,14 +6,26 @@ use kafka_protocol::ResponseError;
 
 use super::layout::{Layout, Numbers};
 use super::link::Frame;
+use crate::client::Leader;
 
 const PRODUCE_FLEXIBLE_FROM: i16 = 9;
 const FETCH_FLEXIBLE_FROM: i16 = 12;
 /// For both Produce and Fetch.
 const TOPIC_IDS_FROM: i16 = 13;
 
+/// The tags of a partition's `CurrentLeader`.
+const PRODUCE_LEADER_TAG: usize = 0;
+const FETCH_LEADER_TAG: usize = 1;
+
 /// The Java client's `request.timeout.ms`.
 const PRODUCE_TIMEOUT_MS: i32 = 30_000;
+
+/// A partition's error, with the leader that the broker points to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub error: ResponseError,
+    pub leader: Option<Leader>,
+}
 
 pub struct Writer<'a> {
     frame: &'a mut Frame,
@@ -149,13 +161,41 @@ impl<'a> Reader<'a> {
         self.take(length)
     }
 
-    fn skip_tags(&mut self) -> Result<()> {
+    /// Passes over tagged fields, and returns the one with the `wanted` tag.
+    fn tags(&mut self, wanted: Option<usize>) -> Result<Option<Self>> {
+        let mut found = None;
         for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            self.varint()?;
+            let tag = self.varint()?;
             let size = self.varint()?;
-            self.take(size)?;
+            let rest = self.take(size)?;
+            if Some(tag) == wanted {
+                found = Some(Self {
+                    rest,
+                    flexible: true,
+                });
+            }
         }
-        Ok(())
+        Ok(found)
+    }
+
+    fn skip_tags(&mut self) -> Result<()> {
+        self.tags(None).map(drop)
+    }
+
+    /// Reads the tagged fields that end a partition's answer.
+    fn refusal(
+        &mut self,
+        error: Option<ResponseError>,
+        leader_tag: usize,
+    ) -> Result<Option<Refusal>> {
+        let leader = match self.tags(Some(leader_tag))? {
+            Some(mut field) => Some(Leader {
+                broker: field.i32()?,
+                epoch: field.i32()?,
+            }),
+            None => None,
+        };
+        Ok(error.map(|error| Refusal { error, leader }))
     }
 
     fn topic(&mut self, version: i16, layout: &Layout) -> Result<Numbers> {
@@ -166,7 +206,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Walks the topics of a response, calling `read` just after each partition's index.
+    /// Walks the topics of a response, calling `read` for what follows each partition's index.
     fn partitions(
         &mut self,
         version: i16,
@@ -178,7 +218,6 @@ impl<'a> Reader<'a> {
             for _ in 0..self.length()? {
                 let partition = numbers.of(self.i32()?)?;
                 read(self, partition)?;
-                self.skip_tags()?;
             }
             self.skip_tags()?;
         }
@@ -191,7 +230,7 @@ pub fn decode_produce(
     response: &[u8],
     version: i16,
     layout: &Layout,
-    mut visit: impl FnMut(usize, Result<i64, ResponseError>) -> Result<()>,
+    mut visit: impl FnMut(usize, Result<i64, Refusal>) -> Result<()>,
 ) -> Result<()> {
     let flexible = version >= PRODUCE_FLEXIBLE_FROM;
     let mut reader = Reader {
@@ -213,7 +252,8 @@ pub fn decode_produce(
             }
             reader.string()?;
         }
-        visit(partition, error.map_or(Ok(base_offset), Err))
+        let refusal = reader.refusal(error, PRODUCE_LEADER_TAG)?;
+        visit(partition, refusal.map_or(Ok(base_offset), Err))
     })
 }
 
@@ -223,7 +263,7 @@ pub fn decode_fetch(
     response: &[u8],
     version: i16,
     layout: &Layout,
-    mut visit: impl FnMut(usize, Result<&[u8], ResponseError>) -> Result<()>,
+    mut visit: impl FnMut(usize, Result<&[u8], Refusal>) -> Result<()>,
 ) -> Result<Result<i32, ResponseError>> {
     let flexible = version >= FETCH_FLEXIBLE_FROM;
     let mut reader = Reader {
@@ -250,7 +290,8 @@ pub fn decode_fetch(
         }
         let size = reader.length()?;
         let batches = reader.take(size)?;
-        visit(partition, error.map_or(Ok(batches), Err))
+        let refusal = reader.refusal(error, FETCH_LEADER_TAG)?;
+        visit(partition, refusal.map_or(Ok(batches), Err))
     })?;
     Ok(error.map_or(Ok(session_id), Err))
 }
@@ -259,10 +300,10 @@ pub fn decode_fetch(
 mod tests {
     use bytes::Bytes;
     use kafka_protocol::messages::fetch_response::{
-        AbortedTransaction, FetchableTopicResponse, PartitionData,
+        self, AbortedTransaction, FetchableTopicResponse, PartitionData,
     };
     use kafka_protocol::messages::produce_response::{
-        BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+        self, BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
     };
     use kafka_protocol::messages::{
         FetchResponse, ProduceRequest, ProduceResponse, ResponseHeader,
@@ -274,6 +315,11 @@ mod tests {
     fn versions<M: Message>() -> std::ops::RangeInclusive<i16> {
         M::VERSIONS.min..=M::VERSIONS.max
     }
+
+    const HINT: Leader = Leader {
+        broker: 3,
+        epoch: 8,
+    };
 
     /// The response as a link hands it over.
     fn encoded<M: Encodable + HeaderVersion>(message: &M, version: i16) -> Vec<u8> {
@@ -325,16 +371,23 @@ mod tests {
             .with_error_code(ResponseError::InvalidRecord.code())
             .with_record_errors(vec![BatchIndexAndErrorMessage::default()])
             .with_error_message(Some("no".into()));
+        let hint = produce_response::LeaderIdAndEpoch::default()
+            .with_leader_id(HINT.broker.into())
+            .with_leader_epoch(HINT.epoch);
         let accepted = PartitionProduceResponse::default()
             .with_index(2)
             .with_base_offset(90);
-        let response = ProduceResponse::default().with_responses(vec![
-            TopicProduceResponse::default()
-                .with_name(topic.name.clone())
-                .with_topic_id(topic.id)
-                .with_partition_responses(vec![refused, accepted]),
-        ]);
         for version in versions::<ProduceResponse>() {
+            let leader = (version >= 10).then_some(HINT);
+            let refused = refused
+                .clone()
+                .with_current_leader(leader.map(|_| hint.clone()).unwrap_or_default());
+            let response = ProduceResponse::default().with_responses(vec![
+                TopicProduceResponse::default()
+                    .with_name(topic.name.clone())
+                    .with_topic_id(topic.id)
+                    .with_partition_responses(vec![refused, accepted.clone()]),
+            ]);
             let mut found = Vec::new();
             decode_produce(
                 &encoded(&response, version),
@@ -346,7 +399,8 @@ mod tests {
                 },
             )
             .unwrap();
-            assert_eq!(found, [(2, Err(ResponseError::InvalidRecord)), (4, Ok(90))]);
+            let error = ResponseError::InvalidRecord;
+            assert_eq!(found, [(2, Err(Refusal { error, leader })), (4, Ok(90))]);
         }
     }
 
@@ -361,7 +415,17 @@ mod tests {
             .with_partition_index(1)
             .with_aborted_transactions(Some(vec![AbortedTransaction::default()]))
             .with_records(Some(vec![5; 300].into()));
+        let hint = fetch_response::LeaderIdAndEpoch::default()
+            .with_leader_id(HINT.broker.into())
+            .with_leader_epoch(HINT.epoch);
         for version in versions::<FetchResponse>() {
+            let (error, leader) = (
+                ResponseError::OffsetOutOfRange,
+                (version >= 12).then_some(HINT),
+            );
+            let refused = refused
+                .clone()
+                .with_current_leader(leader.map(|_| hint.clone()).unwrap_or_default());
             let session_id = if version >= 7 { 44 } else { 0 };
             let response = FetchResponse::default()
                 .with_session_id(session_id)
@@ -369,7 +433,7 @@ mod tests {
                     FetchableTopicResponse::default()
                         .with_topic(topic.name.clone())
                         .with_topic_id(topic.id)
-                        .with_partitions(vec![refused.clone(), served.clone()]),
+                        .with_partitions(vec![refused, served.clone()]),
                 ]);
             let bytes = encoded(&response, version);
             let mut found = Vec::new();
@@ -380,10 +444,7 @@ mod tests {
             assert_eq!(session.unwrap(), Ok(session_id));
             assert_eq!(
                 found,
-                [
-                    (2, Err(ResponseError::OffsetOutOfRange)),
-                    (3, Ok(vec![5; 300]))
-                ]
+                [(2, Err(Refusal { error, leader })), (3, Ok(vec![5; 300]))]
             );
             assert!(decode_fetch(&bytes[..200], version, &layout, |_, _| Ok(())).is_err());
         }

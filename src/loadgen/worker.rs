@@ -1,4 +1,4 @@
-//! One thread's event loop over its share of the producers' and consumers' connections.
+//! One thread's event loop over its share of the producers and consumers.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kafka_protocol::protocol::Request;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
@@ -16,13 +15,12 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use super::batches::Batches;
 use super::consumer::Consumer;
 use super::latency::Latencies;
-use super::link::Link;
+use super::lines::{Network, Next, owner_of};
 use super::pacer::Pacer;
-use super::producer::{Next, Producer};
+use super::producer::Producer;
+use super::routes::Table;
 use super::run::{Run, nanos};
-use crate::client::Connection;
 
-/// A connection's token is its position: the producers', then the consumers'.
 const TIMER: Token = Token(usize::MAX);
 
 /// How often a worker looks for overdue requests and for the word to stop.
@@ -47,16 +45,17 @@ pub struct Worker<'a> {
     /// The timeout of `poll` counts only whole milliseconds.
     timer: TimerFd,
     timer_ns: u64,
+    pub network: Network,
     pub batches: Option<Batches>,
     pub pacer: Option<Pacer>,
-    /// All the producers are added before any consumer.
+    /// A client's number is its position: the producers', which are added first, then the consumers'.
     pub producers: Vec<Producer<'a>>,
     pub consumers: Vec<Consumer>,
     pub latencies: Latencies,
     ready: Ready,
 }
 
-/// The connections that may have something to send, now or at a known time.
+/// The clients that may have something to send, now or at a known time.
 #[derive(Default)]
 struct Ready {
     queue: VecDeque<usize>,
@@ -66,31 +65,31 @@ struct Ready {
 }
 
 impl Ready {
-    fn all(connections: usize) -> Self {
+    fn all(clients: usize) -> Self {
         Self {
-            queue: (0..connections).collect(),
-            queued: vec![true; connections],
+            queue: (0..clients).collect(),
+            queued: vec![true; clients],
             alarms: BinaryHeap::new(),
-            last_alarm_ns: vec![u64::MAX; connections],
+            last_alarm_ns: vec![u64::MAX; clients],
         }
     }
 
-    fn push(&mut self, token: usize) {
-        if !std::mem::replace(&mut self.queued[token], true) {
-            self.queue.push_back(token);
+    fn push(&mut self, client: usize) {
+        if !std::mem::replace(&mut self.queued[client], true) {
+            self.queue.push_back(client);
         }
     }
 
-    fn push_at(&mut self, token: usize, at_ns: u64) {
-        if std::mem::replace(&mut self.last_alarm_ns[token], at_ns) != at_ns {
-            self.alarms.push(Reverse((at_ns, token)));
+    fn push_at(&mut self, client: usize, at_ns: u64) {
+        if std::mem::replace(&mut self.last_alarm_ns[client], at_ns) != at_ns {
+            self.alarms.push(Reverse((at_ns, client)));
         }
     }
 
     fn pop(&mut self) -> Option<usize> {
         self.queue
             .pop_front()
-            .inspect(|token| self.queued[*token] = false)
+            .inspect(|client| self.queued[*client] = false)
     }
 
     fn next_alarm_ns(&self) -> u64 {
@@ -101,21 +100,22 @@ impl Ready {
 
     fn ring(&mut self, now_ns: u64) {
         while self.next_alarm_ns() <= now_ns
-            && let Some(Reverse((_, token))) = self.alarms.pop()
+            && let Some(Reverse((_, client))) = self.alarms.pop()
         {
-            self.push(token);
+            self.push(client);
         }
     }
 }
 
 impl Worker<'_> {
-    pub fn new() -> Result<Self> {
+    pub fn new(table: &Table) -> Result<Self> {
         let poll = Poll::new()?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let descriptor = timer.as_fd().as_raw_fd();
         poll.registry()
             .register(&mut SourceFd(&descriptor), TIMER, Interest::READABLE)?;
         Ok(Self {
+            network: Network::new(poll.registry().try_clone()?, table.clone()),
             poll,
             timer,
             timer_ns: u64::MAX,
@@ -128,19 +128,14 @@ impl Worker<'_> {
         })
     }
 
-    /// Opens the link of the next producer or consumer to be added.
-    pub fn link<R: Request>(&self, address: &str, timeout: Duration) -> Result<Link> {
-        let token = Token(self.producers.len() + self.consumers.len());
-        Link::new::<R>(
-            Connection::open(address, timeout)?,
-            self.poll.registry(),
-            token,
-        )
+    /// How many producers and consumers it has, which is the number of the next.
+    pub fn clients(&self) -> usize {
+        self.producers.len() + self.consumers.len()
     }
 
     /// Works until the run is stopped.
     pub fn work(&mut self, run: &Run) -> Result<()> {
-        self.ready = Ready::all(self.producers.len() + self.consumers.len());
+        self.ready = Ready::all(self.clients());
         let mut events = Events::with_capacity(1024);
         let mut producing = true;
         let mut upkeep_ns = 0;
@@ -149,6 +144,9 @@ impl Worker<'_> {
             if now_ns >= upkeep_ns {
                 self.check_waits(run, now_ns)?;
                 upkeep_ns = now_ns + nanos(UPKEEP);
+            }
+            if self.network.catch_up(&run.routes) {
+                self.reroute();
             }
             self.deal_records(run, now_ns);
             self.ready.ring(now_ns);
@@ -172,53 +170,72 @@ impl Worker<'_> {
                     self.timer_ns = u64::MAX;
                     continue;
                 }
-                let Token(token) = event.token();
-                match token.checked_sub(self.producers.len()) {
-                    None => self.producers[token].on_event(event, run, &mut self.latencies.ack)?,
-                    Some(at) => self.consumers[at].on_event(event, run, &mut self.latencies)?,
+                let (client, lane) = owner_of(event.token());
+                match client.checked_sub(self.producers.len()) {
+                    None => {
+                        self.producers[client].on_event(lane, event, run, &mut self.latencies)?
+                    }
+                    Some(at) => {
+                        self.consumers[at].on_event(lane, event, run, &mut self.latencies)?
+                    }
                 }
-                self.ready.push(token);
+                self.ready.push(client);
             }
         }
         Ok(())
     }
 
+    fn reroute(&mut self) {
+        self.producers
+            .iter_mut()
+            .for_each(|p| p.reroute(&self.network));
+        self.consumers
+            .iter_mut()
+            .for_each(|c| c.reroute(&self.network));
+        (0..self.clients()).for_each(|client| self.ready.push(client));
+    }
+
     /// Gives the producers the records of a fixed rate that have come due.
     fn deal_records(&mut self, run: &Run, now_ns: u64) {
         let Some(pacer) = &mut self.pacer else { return };
-        for (token, due_ns) in std::iter::from_fn(|| pacer.pop(now_ns)).take(RECORDS_PER_TURN_MAX) {
+        for (client, due_ns) in std::iter::from_fn(|| pacer.pop(now_ns)).take(RECORDS_PER_TURN_MAX)
+        {
             if run.claim(1) == 0 {
                 self.pacer = None;
                 return;
             }
-            if self.producers[token].accept(due_ns) {
-                self.ready.push(token);
+            if self.producers[client].accept(&self.network, due_ns) {
+                self.ready.push(client);
             }
         }
     }
 
-    /// Gives each ready connection a turn. Returns how long the worker may then sleep.
+    /// Gives each ready client a turn. Returns how long the worker may then sleep.
     fn send(&mut self, run: &Run) -> Result<Duration> {
         let claimed_max = self.claimed_max(run).unwrap_or(u64::MAX);
         let mut longest = UPKEEP;
         for _ in 0..self.ready.queue.len() {
-            let Some(token) = self.ready.pop() else { break };
-            let next = match (self.producers.get_mut(token), &mut self.batches) {
-                (Some(producer), Some(batches)) => producer.send(run, batches, claimed_max)?,
+            let Some(client) = self.ready.pop() else {
+                break;
+            };
+            let next = match (self.producers.get_mut(client), &mut self.batches) {
+                (Some(producer), Some(batches)) => {
+                    producer.send(run, &self.network, batches, claimed_max)?
+                }
                 _ => {
-                    let consumer = &mut self.consumers[token - self.producers.len()];
-                    consumer.send(run)?.map_or(Next::Event, Next::At)
+                    let consumer = &mut self.consumers[client - self.producers.len()];
+                    consumer.send(run, &self.network)?
                 }
             };
             match next {
                 Next::Event => {}
-                Next::At(at_ns) => self.ready.push_at(token, at_ns),
+                Next::At(at_ns) => self.ready.push_at(client, at_ns),
                 Next::Now => {
-                    self.ready.push(token);
+                    self.ready.push(client);
                     longest = Duration::ZERO;
                 }
                 Next::Paused => {
-                    self.ready.push(token);
+                    self.ready.push(client);
                     longest = longest.min(PAUSE);
                 }
             }
@@ -252,20 +269,24 @@ impl Worker<'_> {
         Ok(!wait.is_zero())
     }
 
-    fn check_waits(&self, run: &Run, now_ns: u64) -> Result<()> {
-        self.producers
-            .iter()
-            .try_for_each(|p| p.check_waits(run, now_ns))?;
-        self.consumers
-            .iter()
-            .try_for_each(|c| c.check_waits(run, now_ns))?;
+    fn check_waits(&mut self, run: &Run, now_ns: u64) -> Result<()> {
+        for client in 0..self.clients() {
+            let gave_up = match client.checked_sub(self.producers.len()) {
+                None => self.producers[client].check_waits(run, now_ns)?,
+                Some(at) => self.consumers[at].check_waits(run, now_ns)?,
+            };
+            if gave_up {
+                self.ready.push(client);
+            }
+        }
         let Some(pacer) = &self.pacer else {
             return Ok(());
         };
-        let backlogs = || self.producers.iter().map(Producer::waiting);
-        let records: u64 = backlogs().map(|waiting| waiting.records()).sum();
-        let oldest_ns = backlogs()
-            .filter_map(|w| w.oldest_ns())
+        let records: u64 = self.producers.iter().map(Producer::waiting_records).sum();
+        let oldest_ns = self
+            .producers
+            .iter()
+            .filter_map(Producer::oldest_waiting_ns)
             .fold(pacer.next_ns(), u64::min);
         let late = Duration::from_nanos(now_ns.saturating_sub(oldest_ns));
         ensure!(

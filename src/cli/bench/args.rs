@@ -65,13 +65,19 @@ pub struct Common {
     /// Load before the measured window [default: 2; 0 with --records and in consume]
     #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.0))]
     warmup: Option<Duration>,
-    /// Length of the measured window [default: 10; no limit with --records and in consume]
+    /// Length of the measured window [default: 10; no limit with --records, --until-eof and in consume]
     #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.001))]
     duration: Option<Duration>,
     /// Stop this many records after the warm-up
     #[arg(long, value_name = "N", value_parser = count::<u64>(1_000_000_000_000_000))]
     records: Option<u64>,
-    /// Threads that share the connections
+    /// End the window when standard input closes
+    #[arg(long)]
+    until_eof: bool,
+    /// Ride through failed brokers and leader changes; needs --acks all
+    #[arg(long)]
+    retry: bool,
+    /// Threads that share the producers and consumers
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count::<usize>(256))]
     threads: usize,
     /// How long a request, or the run, may go without progress
@@ -144,9 +150,15 @@ pub struct Groups {
     consumers: usize,
 }
 
+/// How a run deals with whoever started it.
+pub struct Console {
+    pub json: bool,
+    pub until_eof: bool,
+}
+
 impl Mode {
-    /// The plan and whether to print JSON, or why the options do not go together.
-    pub fn plan(self) -> Result<(Plan, bool), String> {
+    /// Fails with why the options do not go together.
+    pub fn plan(self) -> Result<(Plan, Console), String> {
         let (common, producing, groups) = match self {
             Self::Produce { common, producers } => (common, Some(producers.plan(u64::MAX)), None),
             Self::Consume { common, groups } => (common, None, Some(groups)),
@@ -159,6 +171,9 @@ impl Mode {
         };
         let consuming = groups.map(Groups::plan).transpose()?;
         match &producing {
+            Some(producing) if common.retry && producing.acks != Acks::All => {
+                return Err("--retry needs --acks all: only an idempotent producer retries without duplicates".to_owned());
+            }
             Some(producing) => check_size(producing, common.topics)?,
             None if common.topic.is_none() => return Err("consume needs --topic".to_owned()),
             None => {}
@@ -178,13 +193,22 @@ impl Mode {
                 consuming,
                 rate: common.rate,
                 warmup: common.warmup.or(by_default(2)).unwrap_or_default(),
-                duration: common.duration.or(by_default(10)),
+                duration: common
+                    .duration
+                    .or(by_default(10).filter(|_| !common.until_eof)),
                 records: common.records,
                 threads: common.threads,
                 timeout: common.timeout,
+                retry: common.retry,
             },
         };
-        Ok((plan, common.json))
+        Ok((
+            plan,
+            Console {
+                json: common.json,
+                until_eof: common.until_eof,
+            },
+        ))
     }
 }
 
@@ -326,6 +350,7 @@ mod tests {
         };
         assert_eq!(times("end-to-end"), (2, Some(Duration::from_secs(10))));
         assert_eq!(times("produce --records 5"), (0, None));
+        assert_eq!(times("produce --until-eof"), (2, None));
         assert_eq!(times("consume --topic t --warmup 1"), (1, None));
     }
 
@@ -336,6 +361,7 @@ mod tests {
             ("produce --bootstrap localhost", "expected HOST:PORT"),
             ("produce --topic a/b", "--topic:"),
             ("produce --duration NaN", "number of seconds"),
+            ("produce --retry --acks 1", "needs --acks all"),
             ("produce --rate 0", "0 is not in 1..="),
             (
                 "produce --topic-config flush.messages",

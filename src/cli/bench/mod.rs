@@ -5,7 +5,7 @@ mod output;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{process, thread};
+use std::{io, process, thread};
 
 use anyhow::Result;
 use clap::error::ErrorKind;
@@ -19,10 +19,14 @@ use output::Output;
 
 pub fn run(mode: Mode) -> Result<()> {
     let refuse = |cause| clap::Error::raw(ErrorKind::ValueValidation, format!("{cause}\n")).exit();
-    let (plan, json) = mode.plan().unwrap_or_else(refuse);
+    let (plan, console) = mode.plan().unwrap_or_else(refuse);
     let (_, files_max) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, files_max, files_max)?;
-    let mut output = Output::new(json, watch_for_interrupt()?);
+    let interrupted = watch_for_interrupt()?;
+    let input = console
+        .until_eof
+        .then(|| thread::spawn(|| drop(io::copy(&mut io::stdin(), &mut io::sink()))));
+    let mut output = Output::new(console.json, interrupted, input);
     let report = loadgen::run(&plan, &mut output)?;
     output.finish(&report)
 }

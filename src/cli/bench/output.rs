@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,6 +26,8 @@ enum Line<'a> {
 pub struct Output {
     json: bool,
     interrupted: Arc<AtomicBool>,
+    /// The window ends with this thread, which reads standard input.
+    input: Option<JoinHandle<()>>,
     /// Draws nothing unless stderr is a terminal.
     spinner: ProgressBar,
     sample: Totals,
@@ -32,10 +35,11 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(json: bool, interrupted: Arc<AtomicBool>) -> Self {
+    pub fn new(json: bool, interrupted: Arc<AtomicBool>, input: Option<JoinHandle<()>>) -> Self {
         Self {
             json,
             interrupted,
+            input,
             spinner: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
             sample: Totals::default(),
             rates: String::new(),
@@ -86,6 +90,10 @@ impl Observer for Output {
         };
         self.spinner.suspend(|| print_json(&line))
     }
+
+    fn wants_end(&self) -> bool {
+        self.input.as_ref().is_some_and(JoinHandle::is_finished)
+    }
 }
 
 fn print_json(line: &Line) -> Result<()> {
@@ -115,6 +123,14 @@ fn print_table(out: &mut impl Write, report: &Report) -> io::Result<()> {
         "{} records read and checked",
         HumanCount(report.checked_records)
     )?;
+    if let Some(pause_us) = report.longest_pause_us {
+        writeln!(
+            out,
+            "the longest pause of a partition was {:.1} ms; {} records were sent again",
+            pause_us / 1e3,
+            HumanCount(report.retried_records)
+        )?;
+    }
     let latencies = [
         ("acknowledged", &report.ack_latency_us),
         ("end to end", &report.end_to_end_latency_us),
