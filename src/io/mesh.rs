@@ -142,9 +142,19 @@ impl Mesh {
             .insert(TypeId::of::<S>(), service);
     }
 
-    pub fn service<S: 'static>(&self) -> Rc<S> {
+    pub fn try_service<S: 'static>(&self) -> Option<Rc<S>> {
         let service = self.0.services.borrow().get(&TypeId::of::<S>()).cloned();
-        let service = service.and_then(|service| service.downcast().ok());
+        service?.downcast().ok()
+    }
+
+    /// Drops the services, which refer to the mesh, so that a simulated process can be freed.
+    #[cfg(test)]
+    pub fn leave(self) {
+        drop(self.0.services.take());
+    }
+
+    pub fn service<S: 'static>(&self) -> Rc<S> {
+        let service = self.try_service();
         service.unwrap_or_else(|| panic!("{} is not provided", type_name::<S>()))
     }
 

@@ -263,4 +263,11 @@ impl Reactor {
         let timers = self.io.0.timers.borrow();
         timers.first_key_value().map(|(key, _)| key.0)
     }
+
+    /// Drops every task. Only a simulated process ends while its memory is still wanted.
+    #[cfg(test)]
+    pub fn end(self) {
+        drop(self.tasks);
+        while !self.io.0.spawned.take().is_empty() {}
+    }
 }

@@ -20,7 +20,7 @@ pub struct Flushing {
 /// The logs that wait for the journal's next sync.
 #[derive(Default)]
 pub struct GroupCommit {
-    next: RefCell<Vec<Rc<Log>>>,
+    pub(super) next: RefCell<Vec<Rc<Log>>>,
     running: Cell<bool>,
 }
 

@@ -83,6 +83,15 @@ impl Storage {
         self.stopping.set(true);
     }
 
+    /// Empties the queues, whose logs refer back here, so that a simulated process can be freed.
+    #[cfg(test)]
+    pub fn forget_logs(&self) {
+        self.backlog.laps.take();
+        self.group_commit.next.take();
+        self.writes.waiting.take();
+        self.chores.waiting.take();
+    }
+
     pub(super) fn is_stopping(&self) -> bool {
         self.stopping.get()
     }

@@ -50,12 +50,12 @@ impl Writing {
 /// The logs that hold journal chunks, by the oldest lap that each held when it was listed.
 #[derive(Default)]
 pub struct Backlog {
-    laps: RefCell<BTreeMap<u64, Listed>>,
+    pub(super) laps: RefCell<BTreeMap<u64, Listed>>,
     checked_lap: Cell<u64>,
     ageing: Cell<bool>,
 }
 
-struct Listed {
+pub(super) struct Listed {
     since: Instant,
     logs: Vec<Rc<Log>>,
 }

@@ -155,6 +155,15 @@ impl Shard {
             .insert(id, Partition::new(self.clone(), id, log));
     }
 
+    /// Drops the partitions, which refer back here, so that a simulated process can be freed.
+    #[cfg(test)]
+    pub fn forget_partitions(&self) {
+        self.partitions.take();
+        self.followed.take();
+        self.ticking.take();
+        self.storage.forget_logs();
+    }
+
     /// Ends its role. The caller has to retire its log.
     pub fn remove_partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
         let partition = self.partitions.borrow_mut().remove(&id)?;

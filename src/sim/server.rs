@@ -171,13 +171,15 @@ impl Running {
     /// False if some of its memory could not be freed.
     #[must_use]
     pub fn kill(self) -> bool {
-        for mesh in self.meshes {
-            if let Some(shard) = mesh.try_service::<Shard>() {
-                shard.storage.forget_logs();
+        let meshes = self.meshes;
+        self.process.kill_with(|| {
+            for mesh in meshes {
+                if let Some(shard) = mesh.try_service::<Shard>() {
+                    shard.forget_partitions();
+                }
+                mesh.leave();
             }
-            mesh.leave();
-        }
-        self.process.kill()
+        })
     }
 }
 

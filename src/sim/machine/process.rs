@@ -79,6 +79,12 @@ impl Process {
     /// Ends it as `kill -9` does. False if something still holds on to its memory.
     #[must_use]
     pub fn kill(self) -> bool {
+        self.kill_with(|| {})
+    }
+
+    /// `untie` runs once the tasks are gone, and breaks the cycles among what they shared.
+    #[must_use]
+    pub fn kill_with(self, untie: impl FnOnce()) -> bool {
         for opened in self.kernel.descriptors.take_all() {
             self.kernel.close(opened);
         }
@@ -86,6 +92,7 @@ impl Process {
             thread.reactor.end();
             while !thread.driver.background.take().is_empty() {}
         }
+        untie();
         Rc::strong_count(&self.kernel) == 1
     }
 }

@@ -122,7 +122,7 @@ impl Rig {
     /// Kills what ran on the machine. Gives the new process's one thread, its port and its store.
     fn boot(&self, machine: usize) -> (Io, Handle, Rc<dyn Store>) {
         self.kill(machine);
-        let disk = Rc::new(RefCell::new(Disk::formatted(&["/data"])));
+        let disk = Rc::new(RefCell::new(Disk::formatted(&["/data".into()])));
         let process = Process::new((&self.world, &self.network), machine, disk, 1);
         let (io, listener) = (process.threads[0].io().clone(), process.listen(PEER_PORT));
         let store = self.ensemble.connect(&process);

@@ -165,10 +165,8 @@ fn a_broker_that_dies_while_zookeeper_is_down_is_replaced_when_that_returns() {
     spared.write(&cluster, 2, 100);
     // Its leader may not stop waiting for broker 2 until a smaller ISR is stored.
     let mut producer = cluster[3].client();
-    producer.send(&requests::produce(
-        &hit.topic,
-        [(1, hit.next(10, 100).encode())],
-    ));
+    let batch = hit.next(10, 100).encode();
+    producer.send(&requests::produce(&hit.topic, [(1, batch)]));
     producer.assert_silent();
     assert_eq!(cluster.states("hit"), before);
 

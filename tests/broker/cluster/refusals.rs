@@ -249,10 +249,8 @@ fn the_replication_listener_serves_only_peers_that_have_the_secret() {
     // Nor does a client become a follower by saying so on the client listener.
     cluster[1].freeze();
     let mut producer = cluster[2].client();
-    producer.send(&requests::produce(
-        &writer.topic,
-        [(0, writer.next(10, 100).encode())],
-    ));
+    let batch = writer.next(10, 100).encode();
+    producer.send(&requests::produce(&writer.topic, [(0, batch)]));
     for offset in [10, 20] {
         let posing = requests::fetch(&writer.topic, [(0, offset)]).with_replica_id(1.into());
         producer.assert_silent();
