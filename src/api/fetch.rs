@@ -111,6 +111,8 @@ impl Fetcher {
                     offset: partition.fetch_offset,
                     max_bytes: usize::try_from(partition.partition_max_bytes).unwrap_or(0),
                     leader_epoch: partition.current_leader_epoch,
+                    last_fetched_epoch: Some(partition.last_fetched_epoch)
+                        .filter(|epoch| *epoch >= 0),
                 };
                 (
                     key(&topic.topic, topic.topic_id),

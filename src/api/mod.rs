@@ -9,6 +9,7 @@ mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
+mod describe_log_dirs;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
@@ -30,6 +31,7 @@ mod topics;
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use kafka_protocol::protocol::StrBytes;
@@ -51,6 +53,7 @@ pub struct Node {
     pub cluster_id: ClusterId,
     /// Where clients are told to connect.
     pub endpoint: Endpoint,
+    data_dirs: Vec<PathBuf>,
     /// For requests that are being read or handled.
     requests: Rc<Budget>,
     /// For responses that their clients are slow to take.
@@ -67,6 +70,7 @@ impl Node {
         cluster: ClusterHandle,
         cluster_id: ClusterId,
         endpoint: Endpoint,
+        data_dirs: Vec<PathBuf>,
     ) {
         let memory_bytes = shard.config.shards[shard.mesh.here().index()].memory_bytes;
         shard.mesh.provide(Coordinator::new(shard.clone()));
@@ -75,6 +79,7 @@ impl Node {
             cluster,
             cluster_id,
             endpoint,
+            data_dirs,
             requests: Budget::new(memory_bytes),
             slow_readers: Budget::new(memory_bytes),
             validator: RefCell::default(),

@@ -76,28 +76,7 @@ fn look_up(
         .partition(id)
         .ok_or_else(|| shard.absence(id).code())?;
     partition.check_leader(asked.current_leader_epoch)?;
-    let (log, last_epoch, current) = (
-        &partition.log,
-        asked.leader_epoch,
-        partition.leader_epoch().0,
-    );
-    log.check_readable()
-        .map_err(|error| log_error_code(&error))?;
-    Ok((0..=current)
-        .contains(&last_epoch)
-        .then(|| match log.epoch_end(last_epoch) {
-            _ if last_epoch == current => LogEnd {
-                last_epoch,
-                offset: log.log_end().offset,
-            },
-            Some(end) => LogEnd {
-                offset: end.offset.max(log.start_offset()),
-                ..end
-            },
-            // All that the log has is newer.
-            None => LogEnd {
-                last_epoch,
-                offset: log.start_offset(),
-            },
-        }))
+    let readable = partition.log.check_readable();
+    readable.map_err(|error| log_error_code(&error))?;
+    Ok(partition.end_of_epoch(asked.leader_epoch))
 }

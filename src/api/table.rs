@@ -50,6 +50,7 @@ apis! {
     DeleteTopics 1..=6, delete_topics;
     InitProducerId 0..=5, init_producer_id;
     OffsetForLeaderEpoch 2..=4, offset_for_leader_epoch;
+    DescribeLogDirs 1..=5, describe_log_dirs;
     CreatePartitions 0..=3, create_partitions;
     ElectLeaders 0..=2, elect_leaders;
     AlterPartitionReassignments 0..=1, alter_partition_reassignments;

@@ -1,6 +1,7 @@
 //! Carries out the controller's decisions on the shards.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -123,7 +124,7 @@ impl ShardHost {
             let removed = plan.removed.remove(&id).unwrap_or_default();
             let Membership { members, own_epoch } = membership.clone();
             move |shard| async move {
-                let retired = retire(&shard, removed);
+                let retired = retire(&shard, removed, &gone);
                 for (id, fate) in gone {
                     shard.remove_route(id);
                     if fate == Fate::Deleted {
@@ -167,14 +168,25 @@ impl ShardHost {
     }
 }
 
-fn retire(shard: &Rc<Shard>, ids: Vec<(PartitionId, Fate)>) -> Option<Retired> {
+fn retire(
+    shard: &Rc<Shard>,
+    ids: Vec<(PartitionId, Fate)>,
+    gone: &[(TopicId, Fate)],
+) -> Option<Retired> {
     if ids.is_empty() {
         return None;
     }
+    let held: BTreeSet<TopicId> = ids.iter().map(|(id, _)| id.topic).collect();
+    let deleted = gone
+        .iter()
+        .filter(|(id, fate)| *fate == Fate::Deleted && held.contains(id));
+    let deleted: Vec<TopicId> = deleted.map(|(id, _)| *id).collect();
     let remove = |(id, fate)| Some((shard.remove_partition(id)?.log.clone(), fate));
     let logs: Vec<(Rc<Log>, Fate)> = ids.into_iter().filter_map(remove).collect();
     let (done, retired) = oneshot::channel();
+    let storage = shard.storage.clone();
     shard.io.spawn(async move {
+        join_all(deleted.into_iter().map(|id| storage.note_deleted(id))).await;
         drop(done.send(join_all(logs.into_iter().map(retire_log)).await));
     });
     Some(retired)

@@ -99,14 +99,14 @@ impl Broker {
 
         let installed = shards.each(|_| {
             let (handle, credentials) = (handle.clone(), cluster.credentials());
-            let endpoint = identity.client.clone();
+            let (endpoint, dirs) = (identity.client.clone(), host.dirs.clone());
             move |shard| async move {
                 Shard::start_timers(&shard);
                 if let Some(credentials) = credentials {
                     replication::install(&shard, credentials);
                 }
                 (shard.io).spawn(pass_on_proposals(shard.clone(), handle.clone()));
-                Node::install(shard, handle, cluster_id, endpoint);
+                Node::install(shard, handle, cluster_id, endpoint, dirs);
             }
         });
         installed.await;

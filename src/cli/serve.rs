@@ -2,6 +2,10 @@
 
 use std::path::PathBuf;
 
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
 use crate::broker;
 use crate::config::{Config, ConfigError};
 
@@ -25,10 +29,16 @@ impl Settings {
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
     let config = settings.load()?;
     // A closed standard error must not bring the broker down.
-    tracing_subscriber::fmt()
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
-        .log_internal_errors(false)
+        .log_internal_errors(false);
+    let levels = Targets::new()
+        .with_target(env!("CARGO_CRATE_NAME"), Level::INFO)
+        .with_default(Level::WARN);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(levels)
         .init();
     if !config.ignored.is_empty() {
         tracing::info!(

@@ -21,6 +21,8 @@ pub(super) struct Context {
     pub credentials: Credentials,
     /// Names this run of the process.
     pub incarnation: Uuid,
+    /// The last holder of this broker's id, if it was found to have ended.
+    pub predecessor: Cell<Option<Uuid>>,
     /// Another process has registered this broker's id since our session ended.
     pub is_displaced: Cell<bool>,
     /// The broker has handed over its partitions, and now gives up the controller's role.
@@ -61,6 +63,7 @@ impl Context {
                 secret: Secret(identity.secret),
             },
             incarnation: Uuid::from_u128(io.random()),
+            predecessor: Cell::new(None),
             is_displaced: Cell::new(false),
             retire: Flag::default(),
             checked: Cell::new(session),

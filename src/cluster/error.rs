@@ -20,7 +20,7 @@ pub enum OpenError {
         expected: ClusterId,
     },
     #[error(
-        "node.id {id} is already registered by another broker, at {address}; each broker needs its own"
+        "node.id {id} is already registered by another broker, whose replication listener is at {address}; each broker needs its own"
     )]
     Duplicate { id: BrokerId, address: String },
     #[error(

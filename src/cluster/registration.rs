@@ -17,6 +17,8 @@ use crate::store::{Children, Node, Op, StoreError, Watch};
 /// Added to the wait for a dead process's session, which the server may have made longer than asked.
 const EXPIRY_SLACK: Duration = Duration::from_secs(5);
 
+const OWN_PORT_PATIENCE: Duration = Duration::from_secs(1);
+
 #[derive(Serialize, Deserialize)]
 struct Registration {
     /// For people and tools, as in Kafka.
@@ -49,21 +51,24 @@ pub(super) struct Registrar<'a> {
 
 impl Registrar<'_> {
     /// Returns once no other process has the id. One that answers is a duplicate at once. The node
-    /// of one that does not is waited out, unless it names a directory whose lock is now ours.
+    /// of one that is silent is waited out, unless it names a directory whose lock is now ours.
     pub async fn await_vacancy(&self, last_known: Option<&Endpoint>) -> Result<(), OpenError> {
         let node = self.cx.store.get(&self.path()).await?;
         let holder = node.as_ref().and_then(Registration::of);
-        let registered = holder.and_then(|holder| holder.replication);
-        if let Some(endpoint) = registered.as_ref().or(last_known)
-            && self.answers(endpoint).await
-        {
-            return Err(self.duplicate(Some(endpoint)));
+        let registered = holder.as_ref().and_then(|it| it.replication.as_ref());
+        if let Some(endpoint) = registered.or(last_known) {
+            let may_wait = node.is_some_and(|node| !self.is_left_behind(&node));
+            match self.is_running(endpoint, may_wait).await {
+                Some(true) => return Err(self.duplicate(Some(endpoint))),
+                Some(false) => self.cx.predecessor.set(holder.map(|it| it.incarnation)),
+                None => {}
+            }
         }
         let deadline = self.cx.io.now() + self.patience();
         let mut waiting = Trouble::default();
         loop {
             let (node, watch) = self.cx.store.watch(&self.path()).await?;
-            let Some(node) = node.filter(|node| !self.has_our_directory(node)) else {
+            let Some(node) = node.filter(|node| !self.is_left_behind(node)) else {
                 return Ok(());
             };
             if self.cx.io.now() >= deadline {
@@ -82,7 +87,7 @@ impl Registrar<'_> {
         let deadline = self.cx.io.now() + self.patience();
         let mut backoff = Backoff::default();
         loop {
-            match self.claim(|node| self.has_our_directory(node)).await {
+            match self.claim(|node| self.is_left_behind(node)).await {
                 Err(OpenError::Store(_)) if self.cx.io.now() < deadline => {}
                 Ok(None) => {}
                 done => return done.map(drop),
@@ -149,21 +154,31 @@ impl Registrar<'_> {
         }
     }
 
-    async fn answers(&self, endpoint: &Endpoint) -> bool {
+    /// `None` if that cannot be told.
+    async fn is_running(&self, endpoint: &Endpoint, may_wait: bool) -> Option<bool> {
         let cx = self.cx;
-        // Our own port is bound, and does not answer yet.
-        self.identity.replication.as_ref() != Some(endpoint)
-            && peer::dial(&cx.io, &cx.credentials, cx.id(), endpoint, Purpose::Probe)
-                .await
-                .is_ok()
+        let probe = peer::dial(&cx.io, &cx.credentials, cx.id(), endpoint, Purpose::Probe);
+        if self.identity.replication.as_ref() != Some(endpoint) {
+            return match probe.await {
+                Ok(_) => Some(true),
+                Err(error) => error.is_refusal().then_some(false),
+            };
+        }
+        // Our own port is bound and does not answer yet, but copied settings may name another's.
+        let answer = cx
+            .io
+            .within(cx.io.now() + OWN_PORT_PATIENCE, may_wait.then_some(probe)?);
+        Some(answer.await.is_some_and(|answer| answer.is_ok()))
     }
 
-    fn has_our_directory(&self, node: &Node) -> bool {
+    /// Whether the node is of a process that is known to have ended.
+    fn is_left_behind(&self, node: &Node) -> bool {
         let is_ours = |id| self.identity.directories.contains(id);
         let holder = Registration::of(node);
-        holder
-            .as_ref()
-            .is_some_and(|holder| holder.directories.iter().any(is_ours))
+        holder.as_ref().is_some_and(|holder| {
+            holder.directories.iter().any(is_ours)
+                || self.cx.predecessor.get() == Some(holder.incarnation)
+        })
     }
 
     fn held_by(&self, node: &Node) -> OpenError {

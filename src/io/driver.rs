@@ -117,6 +117,13 @@ pub struct DirEntry {
     pub is_dir: bool,
 }
 
+/// Of a file system.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
 /// Nothing here blocks, except `list_dir`, which a shard calls only before it serves.
 pub trait Driver {
     fn now(&self) -> Instant;
@@ -148,7 +155,7 @@ pub trait Driver {
     fn read_cached(&self, file: &Handle, range: Range<u64>, buffer: &mut BytesMut) -> usize;
     /// Maps a file shared and writable.
     fn map(&self, file: &Handle, len: usize) -> io::Result<MmapRaw>;
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    fn space(&self, dir: &Path) -> io::Result<Space>;
 
     /// Blocks.
     fn list_dir(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;

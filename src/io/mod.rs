@@ -15,7 +15,7 @@ mod slice;
 
 pub use buffer::Span;
 pub use doorbell::Doorbell;
-pub use driver::{Descriptor, DirEntry, Done, Driver, Handle, Op, OpenMode, Token};
+pub use driver::{Descriptor, DirEntry, Done, Driver, Handle, Op, OpenMode, Space, Token};
 pub use mesh::{Mailboxes, Mesh, ShardId};
 pub use queue::Queue;
 pub use reactor::{Io, Reactor, Sleep, Submitted};

@@ -45,7 +45,7 @@ impl Disk {
         if is_stale || !(fits() || self.is_full.get()) {
             self.measured.set(Some(io.now()));
             // A disk that cannot be measured will report its trouble when it is written to.
-            let free = io.driver().free_bytes(&self.dir).unwrap_or(u64::MAX);
+            let free = (io.driver().space(&self.dir)).map_or(u64::MAX, |space| space.free_bytes);
             let share = free.saturating_sub(self.reserve_bytes) / self.shard_count;
             self.allowance_bytes
                 .set(share.saturating_sub(self.unstored_bytes.get()));

@@ -6,6 +6,7 @@
 //!
 //! ```text
 //! file header:  magic (8)  version (4)  salt (8)  crc32c (4)          in the first page
+//! deletions:    topic id (16), for the latest topics to be deleted    from there to the first chunk
 //! entry:        crc32c (4)  topic id (16)  partition (4)  generation (8)  previous epoch (4)  batch
 //! ```
 //!
@@ -25,7 +26,7 @@ use futures::future::try_join_all;
 
 use crate::io::buffer::{Chunk, Hold};
 use crate::io::{Handle, Io, Op, OpenMode, ShardId, Span};
-use crate::metadata::PartitionId;
+use crate::metadata::{PartitionId, TopicId};
 use crate::records::{BatchHeader, HEADER_BYTES};
 
 /// No partition's directory can have such a name, since those end in a number.
@@ -35,6 +36,7 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const FILE_HEADER_BYTES: usize = 24;
 /// The largest page size in use, so that chunks start on a page.
 const FIRST_CHUNK_START: usize = 64 * 1024;
+pub(super) const DELETIONS: Range<u64> = 4096..FIRST_CHUNK_START as u64;
 pub(super) const CHUNK_BYTES: usize = 1024 * 1024;
 pub(super) const ENTRY_HEADER_BYTES: usize = 36;
 /// A larger batch is cheaper to write straight to its segment.
@@ -111,6 +113,8 @@ pub struct Journal {
     salt: u64,
     chunks: RefCell<Chunks>,
     lap: Cell<u64>,
+    /// The bytes of deletions written so far.
+    deletions: Cell<u64>,
     /// After an error, batches go straight to their segments.
     broken: Cell<bool>,
 }
@@ -160,6 +164,7 @@ impl Journal {
                 listed_to: None,
             }),
             lap: Cell::new(0),
+            deletions: Cell::new(0),
             broken: Cell::new(false),
         });
         journal.prepare_chunks();
@@ -169,6 +174,16 @@ impl Journal {
     /// Voids every entry. Nothing may be appended afterwards.
     pub async fn void(&self) -> io::Result<()> {
         write_file_header(&self.io, &self.file, self.salt.wrapping_add(1)).await
+    }
+
+    /// Voids a topic's entries, which may outlast the controller's memory of its deletion.
+    pub async fn note_deleted(&self, topic: TopicId) -> io::Result<()> {
+        let id = Bytes::copy_from_slice(topic.0.as_bytes());
+        let written = self
+            .deletions
+            .replace(self.deletions.get() + id.len() as u64);
+        let position = DELETIONS.start + written % (DELETIONS.end - DELETIONS.start);
+        self.io.write(&self.file, position, vec![id.into()]).await
     }
 
     /// Entries of this lap or older should be stored now, or the journal may run out of chunks.

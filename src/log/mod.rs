@@ -214,6 +214,12 @@ impl Log {
         self.state.borrow().start_offset()
     }
 
+    /// Of its segments, with what has yet to be stored in them.
+    pub fn size_bytes(&self) -> u64 {
+        let segments = &self.state.borrow().segments;
+        segments.iter().map(|it| u64::from(it.summary.size)).sum()
+    }
+
     /// The high watermark: the offset after the last committed record.
     pub fn committed_offset(&self) -> i64 {
         self.state.borrow().progress.committed().offset

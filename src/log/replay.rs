@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
+use rustc_hash::FxHashSet;
 
 use super::journal::{
-    CHUNK_BYTES, ENTRY_HEADER_BYTES, FILE_HEADER_BYTES, FILE_SUFFIX, MAGIC, Origin, VERSION,
-    chunk_ranges, entry_header, file_header,
+    CHUNK_BYTES, DELETIONS, ENTRY_HEADER_BYTES, FILE_HEADER_BYTES, FILE_SUFFIX, MAGIC, Origin,
+    VERSION, chunk_ranges, entry_header, file_header,
 };
 use super::{Log, RecoveryError};
 use crate::io::{Io, OpenMode};
@@ -51,7 +52,7 @@ pub async fn read_journal(
     path: &Path,
     len: u64,
 ) -> Result<Vec<JournalEntry>, RecoveryError> {
-    let mut entries = Vec::new();
+    let mut entries: Vec<JournalEntry> = Vec::new();
     if len < CHUNK_BYTES as u64 {
         return Ok(entries);
     }
@@ -82,6 +83,9 @@ pub async fn read_journal(
             entries.extend(std::iter::from_fn(|| next_entry(salt, &mut rest)));
         }
     }
+    let deletions = io.read(&file, DELETIONS).await?;
+    let deleted: FxHashSet<_> = deletions.as_chunks().0.iter().collect();
+    entries.retain(|entry| !deleted.contains(entry.id.topic.0.as_bytes()));
     Ok(entries)
 }
 

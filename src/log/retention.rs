@@ -24,14 +24,7 @@ impl Log {
     /// How many of the oldest segments are past retention, by Kafka's rules.
     pub(super) fn expired_segments(&self) -> usize {
         let (state, config) = (self.state.borrow(), self.config());
-        let mut size: u64 = match config.retention_bytes {
-            Some(_) => state
-                .segments
-                .iter()
-                .map(|segment| u64::from(segment.summary.size))
-                .sum(),
-            None => 0,
-        };
+        let mut size = config.retention_bytes.map_or(0, |_| self.size_bytes());
         let committed = state.progress.committed().offset;
         let expired = state.segments.iter().take_while(|segment| {
             size = size.saturating_sub(segment.summary.size.into());

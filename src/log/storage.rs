@@ -13,6 +13,7 @@ use super::journal::Journal;
 use super::open_files::OpenFiles;
 use super::write_behind::Backlog;
 use crate::io::Io;
+use crate::metadata::TopicId;
 
 /// Logs that are written at once. More would only queue in the kernel.
 const WRITERS: usize = 8;
@@ -70,6 +71,15 @@ impl Storage {
         match self.journal() {
             Some(journal) if !self.any_failed.get() => journal.void().await,
             _ => Ok(()),
+        }
+    }
+
+    /// Without this, a start after a crash could set the topic's journaled records aside.
+    pub async fn note_deleted(&self, topic: TopicId) {
+        if let Some(journal) = self.journal()
+            && let Err(error) = journal.note_deleted(topic).await
+        {
+            tracing::warn!("cannot note a topic's deletion in the journal: {error}");
         }
     }
 

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::{LeaderHint, RequestHeader, ResponseFrames, TopicKey};
 use crate::io::Slices;
-use crate::metadata::BrokerId;
+use crate::metadata::{BrokerId, LogEnd};
 
 const FLEXIBLE_FROM: i16 = 12;
 
@@ -33,6 +33,15 @@ pub struct PartitionOffsets {
     pub log_start_offset: i64,
     /// Where the consumer should read instead.
     pub preferred_replica: Option<BrokerId>,
+    /// Where the log parts from the records that the consumer says it has read.
+    pub diverging_epoch: Option<LogEnd>,
+}
+
+impl PartitionOffsets {
+    /// Whether the consumer has to do something else than wait for records here.
+    pub fn is_redirection(&self) -> bool {
+        self.preferred_replica.is_some() || self.diverging_epoch.is_some()
+    }
 }
 
 impl ResponseFrames {
@@ -78,6 +87,7 @@ impl ResponseFrames {
             high_watermark: -1,
             log_start_offset: -1,
             preferred_replica: None,
+            diverging_epoch: None,
         });
         out.bytes.put_i32(partition.index);
         out.bytes
@@ -104,8 +114,15 @@ impl ResponseFrames {
         // Never null, which some clients cannot read.
         out.count(Some(partition.records.len()));
         self.insert(std::mem::take(&mut partition.records));
-        self.writer(version >= FLEXIBLE_FROM)
-            .leader_hint(1, partition.leader.as_ref());
+        let mut out = self.writer(version >= FLEXIBLE_FROM);
+        match offsets.diverging_epoch {
+            None => out.leader_hint(1, partition.leader.as_ref()),
+            Some(end) => out.tagged_field(0, |out| {
+                out.bytes.put_i32(end.last_epoch);
+                out.bytes.put_i64(end.offset);
+                out.no_tagged_fields();
+            }),
+        }
     }
 }
 
@@ -151,6 +168,7 @@ mod tests {
                 high_watermark: 8,
                 log_start_offset: 2,
                 preferred_replica: None,
+                diverging_epoch: None,
             });
             let partition = |name: &'static str, index, offsets, records: Bytes| {
                 let id = TopicKey::Id(TopicId(Uuid::from_u128(name.len() as u128)));

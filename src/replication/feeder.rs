@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::Replication;
 use super::link::Link;
 use crate::io::{Handle, Signal, Slices};
-use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId, Rule};
+use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId};
 use crate::net::Frame;
 use crate::protocol::{Ending, Feed, Pull, ResponseFrames};
 use crate::replica::Agreement;
@@ -181,11 +181,7 @@ impl Feeder {
         let log = &partition.log;
         match log.compare(end) {
             Agreement::Disjoint => Err(Ending::Restart(log.start_offset())),
-            Agreement::Diverged(shared)
-                if Rule::TruncateByEpoch.holds() || end.offset > log.log_end().offset =>
-            {
-                Err(Ending::Diverged(shared))
-            }
+            Agreement::Diverged(shared) => Err(Ending::Diverged(shared)),
             _ if partition.on_follower_progress(self.follower, self.follower_epoch, settled) => {
                 Ok(partition)
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Replication;
 use super::puller::{Source, Stop};
+use crate::metadata::{LogEnd, Rule};
 use crate::protocol::Ending;
 use crate::shard::{Following, Partition};
 
@@ -31,6 +32,14 @@ async fn follow_one(
         shard: replication.shard.mesh.here().0,
         is_throttled: following.is_throttled,
     };
+    if !Rule::TruncateByEpoch.holds() {
+        let offset = log.committed_offset();
+        let cut = log.truncate_to_agree(LogEnd {
+            offset,
+            ..log.log_end()
+        });
+        partition.keeping_role(cut).await.ok();
+    }
     let (mut pause, mut has_warned) = (PAUSE_MIN, false);
     while !is_outdated() {
         if log.check_readable().is_err() {

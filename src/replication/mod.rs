@@ -13,7 +13,7 @@ pub use feeder::serve_follower;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::net::Budget;
@@ -27,7 +27,8 @@ struct Replication {
     credentials: Credentials,
     frames: Rc<Budget>,
     slow_followers: Rc<Budget>,
-    pullers: RefCell<BTreeMap<Source, Rc<Puller>>>,
+    /// Each is kept alive by its own task.
+    pullers: RefCell<BTreeMap<Source, Weak<Puller>>>,
     /// When the throttled pulls so far will have been paid for.
     throttled_until: Cell<Instant>,
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -90,12 +90,8 @@ impl Replication {
         partition: &Rc<Partition>,
         following: Following,
     ) -> Stop {
-        let puller = self
-            .pullers
-            .borrow_mut()
-            .entry(source)
-            .or_insert_with(|| Puller::start(self, source))
-            .clone();
+        let running = self.pullers.borrow().get(&source).and_then(Weak::upgrade);
+        let puller = running.unwrap_or_else(|| Puller::start(self, source));
         let (stop, stopped) = oneshot::channel();
         let slot = puller.subscribe(Pulled {
             partition: partition.clone(),
@@ -127,6 +123,7 @@ impl Puller {
             }),
             outbox_changed: Signal::default(),
         });
+        (replication.pullers.borrow_mut()).insert(source, Rc::downgrade(&puller));
         replication.shard.io.spawn(puller.clone().run());
         puller
     }

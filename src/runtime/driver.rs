@@ -20,7 +20,7 @@ use super::background::Background;
 use super::descriptor::adopt;
 use super::helpers;
 use super::ring::Ring;
-use crate::io::{DirEntry, Driver, Handle, Op, Token};
+use crate::io::{DirEntry, Driver, Handle, Op, Space, Token};
 
 /// `cachestat` has this number on every architecture, and no name in libc on most.
 const SYS_CACHESTAT: libc::c_long = 451;
@@ -174,9 +174,12 @@ impl Driver for LinuxDriver {
         MmapOptions::new().len(len).map_raw(file.raw())
     }
 
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+    fn space(&self, dir: &Path) -> io::Result<Space> {
         let usage = statvfs(dir)?;
-        Ok(usage.blocks_available() * usage.fragment_size())
+        Ok(Space {
+            free_bytes: usage.blocks_available() * usage.fragment_size(),
+            total_bytes: usage.blocks() * usage.fragment_size(),
+        })
     }
 
     fn list_dir(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {

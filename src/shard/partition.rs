@@ -11,7 +11,7 @@ use super::fetch::Watch;
 use super::{PartitionError, Shard};
 use crate::io::Signal;
 use crate::log::{Log, Observer};
-use crate::metadata::{BrokerId, LeaderEpoch, PartitionId, PartitionState};
+use crate::metadata::{BrokerId, LeaderEpoch, LogEnd, PartitionId, PartitionState};
 use crate::replica::{Leadership, Refusals};
 
 pub struct Partition {
@@ -138,6 +138,19 @@ impl Partition {
         self.is_leader()
             .then_some(())
             .ok_or(PartitionError::NotLeader.code())
+    }
+
+    /// The newest epoch that is not after `last_epoch` and where it ends, as clients are told.
+    pub fn end_of_epoch(&self, last_epoch: i32) -> Option<LogEnd> {
+        let (log, current) = (&self.log, self.leader_epoch().0);
+        let (last_epoch, offset) = match log.epoch_end(last_epoch) {
+            _ if !(0..=current).contains(&last_epoch) => return None,
+            _ if last_epoch == current => (last_epoch, log.log_end().offset),
+            Some(end) => (end.last_epoch, end.offset.max(log.start_offset())),
+            // All that the log has is newer.
+            None => (last_epoch, log.start_offset()),
+        };
+        Some(LogEnd { last_epoch, offset })
     }
 
     /// It is told for as long as it lives.

@@ -125,7 +125,8 @@ impl Sim {
             Fault::PowerCut if self.survives_power_cut(host) => self.cut_power(host, duration),
             Fault::Blackout if self.profile.flushes_every_message => {
                 for host in self.hosts() {
-                    self.cut_power(host, duration.mul_f32(world.rng().f32()));
+                    let share = world.rng().f32();
+                    self.cut_power(host, duration.mul_f32(share));
                 }
             }
             Fault::EmptyDisk if self.may_damage(host) => self.empty_disk(host, duration),

@@ -138,10 +138,10 @@ fn append_to(file: &Path, bytes: &[u8]) {
 #[test]
 fn a_torn_tail_is_cut_and_whole_batches_before_it_are_kept() {
     let (mut broker, topic) = stopped_with_segments();
-    let stored = |base_offset| {
+    let stored = |base_offset, leader_epoch| {
         Batch {
             base_offset,
-            leader_epoch: 0,
+            leader_epoch,
             ..Batch::numbered(base_offset..base_offset + 5, VALUE_BYTES)
         }
         .encode()
@@ -156,7 +156,12 @@ fn a_torn_tail_is_cut_and_whole_batches_before_it_are_kept() {
     let mut end = RECORDS;
     for tear in tears {
         let active = broker.segments("log", 0).pop().unwrap();
-        append_to(&active, &[stored(end), tear(stored(end + 5))].concat());
+        let batches = Batch::split_all(&mut fs::read(&active).unwrap().into());
+        let epoch = batches.last().unwrap().leader_epoch;
+        append_to(
+            &active,
+            &[stored(end, epoch), tear(stored(end + 5, epoch))].concat(),
+        );
         assert_recovers(&mut broker, &topic, end + 5);
         end += 10;
     }

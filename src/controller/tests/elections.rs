@@ -50,7 +50,7 @@ fn the_first_replica_in_sync_follows_a_fenced_leader() {
 fn a_failure_records_only_the_partitions_that_it_changes() {
     let mut controller = controller(3);
     let topic = controller
-        .create(assigned(&[(0, &[1, 2]), (1, &[2, 3]), (2, &[1])]))
+        .create(assigned(&[(0, &[1, 2]), (1, &[2, 3]), (2, &[2, 1])]))
         .unwrap();
     controller.take_records();
     controller.fence(BrokerId(3));

@@ -18,6 +18,7 @@ pub struct ReadOrder {
     pub watch: Watch,
     pub id: PartitionId,
     pub leader_epoch: i32,
+    pub last_fetched_epoch: Option<i32>,
     pub offset: i64,
     pub max_bytes: usize,
     /// The consumer's, if it may be sent to a follower there.
@@ -90,6 +91,21 @@ async fn read_one(
     if !partition.is_leader() && !may_follow() {
         return Err(ResponseError::NotLeaderOrFollower);
     }
+    let offsets = |preferred_replica, diverging_epoch| PartitionOffsets {
+        preferred_replica,
+        diverging_epoch,
+        high_watermark: log.committed_offset(),
+        log_start_offset: log.start_offset(),
+    };
+    if let Some(epoch) = order.last_fetched_epoch {
+        let end = partition
+            .end_of_epoch(epoch)
+            .filter(|_| order.offset >= log.start_offset());
+        let end = end.ok_or(ResponseError::OffsetOutOfRange)?;
+        if end.last_epoch < epoch || end.offset < order.offset {
+            return Ok((offsets(None, Some(end)), Read::default()));
+        }
+    }
     let nearer = order
         .rack
         .as_ref()
@@ -116,12 +132,8 @@ async fn read_one(
     if partition.leader_epoch() != epoch {
         return Err(ResponseError::NotLeaderOrFollower);
     }
-    let offsets = PartitionOffsets {
-        preferred_replica,
-        high_watermark: log.committed_offset(),
-        log_start_offset: log.start_offset(),
-    };
-    Ok((offsets, read.map_err(|error| log_error_code(&error))?))
+    let read = read.map_err(|error| log_error_code(&error))?;
+    Ok((offsets(preferred_replica, None), read))
 }
 
 pub fn unwatch_all(shard: Rc<Shard>, watches: Vec<(PartitionId, Watch)>) {

@@ -106,6 +106,10 @@ impl FetchSet {
                 Ok((owner, id)) => {
                     slot.place = Some((owner, id));
                     let leader_epoch = slot.wanted.leader_epoch;
+                    let last_fetched_epoch = slot
+                        .wanted
+                        .last_fetched_epoch
+                        .filter(|_| offset == slot.wanted.offset);
                     orders.push(
                         owner,
                         ReadOrder {
@@ -113,6 +117,7 @@ impl FetchSet {
                             watch,
                             id,
                             leader_epoch,
+                            last_fetched_epoch,
                             offset,
                             max_bytes,
                         },
@@ -196,7 +201,7 @@ impl FetchSet {
                 slot.turn = turn;
             }
             let reported = std::mem::replace(&mut slot.reported, offsets.ok());
-            let is_redirected = offsets.is_ok_and(|offsets| offsets.preferred_replica.is_some());
+            let is_redirected = offsets.is_ok_and(|offsets| offsets.is_redirection());
             if !records.is_empty()
                 || is_redirected
                 || reported.is_none()

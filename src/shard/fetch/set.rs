@@ -23,6 +23,8 @@ pub struct Wanted {
     pub offset: i64,
     pub max_bytes: usize,
     pub leader_epoch: i32,
+    /// Of the record before `offset`, if the client wants that checked.
+    pub last_fetched_epoch: Option<i32>,
 }
 
 pub(super) struct Slot {

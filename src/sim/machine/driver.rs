@@ -22,7 +22,7 @@ use super::disk::Node;
 use super::file::File;
 use super::network::Socket;
 use super::process::Kernel;
-use crate::io::{DirEntry, Done, Doorbell, Driver, Handle, Op, Token};
+use crate::io::{DirEntry, Done, Doorbell, Driver, Handle, Op, Space, Token};
 use crate::sim::world::World;
 
 const FILE_OP_US: u64 = 100;
@@ -271,8 +271,11 @@ impl Driver for SimDriver {
         self.file(file).borrow_mut().map(len)
     }
 
-    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
-        Ok(1 << 40)
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        Ok(Space {
+            free_bytes: 1 << 40,
+            total_bytes: 1 << 40,
+        })
     }
 
     fn list_dir(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {

@@ -42,7 +42,7 @@ fn a_second_broker_with_the_same_id_is_refused() {
 
     // The first is the controller.
     for id in [1, 2] {
-        let words = ["node.id", &cluster[id].address().to_string()];
+        let words = ["node.id", &cluster.replication_address(id).to_string()];
         let twin = outsider(id, &cluster.zookeeper.setting(""));
         let message = twin.refusal();
         assert!(words.iter().all(|word| message.contains(word)), "{message}");

@@ -130,7 +130,8 @@ impl Aliases {
             "member_id" | "leader" => "member".into(),
             "session_id" if text != "0" => "session".into(),
             "port" if text != "0" => "port".into(),
-            "producer_id" | "cluster_id" => field.into(),
+            "producer_id" | "cluster_id" | "log_dir" => field.into(),
+            "usable_bytes" => return "<free space>".into(),
             _ => return text.to_owned(),
         };
         let value = format!("{} {text}", if field == "topic_id" { field } else { &kind });

@@ -27,7 +27,7 @@ use tolerated::TOLERATED;
 type Script = (VersionRange, fn(&mut Probe));
 
 /// Metadata and ElectLeaders are first, while the list of all topics is short.
-const SCRIPTS: [Script; 18] = [
+const SCRIPTS: [Script; 19] = [
     (MetadataRequest::VERSIONS, topics::metadata),
     (ElectLeadersRequest::VERSIONS, partitions::elect),
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
@@ -42,6 +42,7 @@ const SCRIPTS: [Script; 18] = [
         DescribeClusterRequest::VERSIONS,
         partitions::describe_cluster,
     ),
+    (DescribeLogDirsRequest::VERSIONS, partitions::log_dirs),
     (VersionRange { min: 0, max: 2 }, produce::retired_version),
     (ProduceRequest::VERSIONS, produce::produce),
     (InitProducerIdRequest::VERSIONS, produce::init_producer_id),

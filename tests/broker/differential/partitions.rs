@@ -3,10 +3,12 @@
 use kafka_protocol::messages::create_partitions_request::{
     CreatePartitionsAssignment, CreatePartitionsTopic,
 };
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::*;
 
 use super::probe::Probe;
+use crate::support::batch::numbered;
 use crate::support::requests::{self, elect_preferred, text};
 use crate::support::wait_until;
 
@@ -20,6 +22,24 @@ pub fn describe_cluster(probe: &mut Probe) {
     probe.ask("fenced brokers", plain().with_include_fenced_brokers(true));
     probe.ask("controllers", plain().with_endpoint_type(2));
     probe.ask("unknown endpoint type", plain().with_endpoint_type(9));
+}
+
+pub fn log_dirs(probe: &mut Probe) {
+    let topic = probe.topic("measured", 3, &[]);
+    probe.client.append(&topic, 1, &numbered(0..9, 30));
+    let request = |name: &str, partitions: &[i32]| {
+        let topic = DescribableLogDirTopic::default()
+            .with_topic(text(name))
+            .with_partitions(partitions.to_vec());
+        DescribeLogDirsRequest::default().with_topics(Some(vec![topic]))
+    };
+    probe.ask("plain", request(&topic.name, &[0, 1]));
+    probe.ask(
+        "repeated and unknown partitions",
+        request(&topic.name, &[1, 1, 7, -1]),
+    );
+    probe.ask("no partitions", request(&topic.name, &[]));
+    probe.ask("unknown topic", request("unknown", &[0]));
 }
 
 pub fn create(probe: &mut Probe) {

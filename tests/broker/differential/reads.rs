@@ -87,6 +87,16 @@ pub fn fetch(probe: &mut Probe) {
         "current leader epoch",
         bent(&|partition| partition.current_leader_epoch = 0),
     );
+    for (case, offset, epoch) in [
+        ("shared history", 3, 0),
+        ("longer history", 12, 0),
+        ("future history", 3, 4),
+    ] {
+        let place = |partition: &mut fetch_request::FetchPartition| {
+            (partition.fetch_offset, partition.last_fetched_epoch) = (offset, epoch)
+        };
+        probe.ask(case, bent(&place));
+    }
     probe.ask(
         "future leader epoch",
         bent(&|partition| partition.current_leader_epoch = 1),

@@ -52,7 +52,7 @@ func show(data []byte) string {
 
 func connect(options ...kgo.Opt) *kgo.Client {
 	logger := kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)
-	return must(kgo.NewClient(append(options, kgo.SeedBrokers(os.Args[1]), kgo.WithLogger(logger))...))
+	return must(kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[1], ",")...), kgo.WithLogger(logger))...))
 }
 
 func produce(file string, names []string) {
