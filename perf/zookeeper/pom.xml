@@ -22,5 +22,10 @@
       <artifactId>snappy-java</artifactId>
       <version>1.1.10.5</version>
     </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>2.0.13</version>
+    </dependency>
   </dependencies>
 </project>

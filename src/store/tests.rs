@@ -45,6 +45,7 @@ impl Server {
         );
         fs::write(&settings, text).unwrap();
         let process = Command::new("java")
+            .arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
             .args(["-Xmx128m", "-XX:TieredStopAtLevel=1", "-cp"])
             .arg(str::from_utf8(&classpath.stdout).unwrap().trim())
             .arg("org.apache.zookeeper.server.ZooKeeperServerMain")
