@@ -65,6 +65,7 @@ pub struct Config {
     pub disk_reserve_bytes: u64,
     pub retention_check_interval: Duration,
     pub checkpoint_interval: Duration,
+    pub cleaner: CleanerConfig,
     pub auto_create_topics: bool,
     pub delete_topic_enable: bool,
     pub num_partitions: i32,
@@ -86,6 +87,15 @@ pub struct Config {
     /// Keys that were set and have no effect here, for the broker to name once in its log.
     pub ignored: Vec<String>,
     inherited: topic::Inherited,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CleanerConfig {
+    pub is_enabled: bool,
+    /// How long a shard waits once it has nothing to compact.
+    pub backoff: Duration,
+    /// For the key map of each shard.
+    pub map_bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,6 +157,11 @@ impl Config {
             disk_reserve_bytes: int("log.disk.reserve.bytes") as u64,
             retention_check_interval: millis("log.retention.check.interval.ms"),
             checkpoint_interval: millis("log.flush.offset.checkpoint.interval.ms"),
+            cleaner: CleanerConfig {
+                is_enabled: flag("log.cleaner.enable"),
+                backoff: millis("log.cleaner.backoff.ms"),
+                map_bytes: int("log.cleaner.dedupe.buffer.size") as usize,
+            },
             auto_create_topics: flag("auto.create.topics.enable"),
             delete_topic_enable: flag("delete.topic.enable"),
             num_partitions: int("num.partitions") as i32,

@@ -1,7 +1,7 @@
 //! The one table of settings: names, ranges, defaults and precedence. docs/configuration.md
 //! describes each row, and a test keeps the two in step.
 
-use super::value::Kind::{self, Bool, Choice, Int, Ratio, Text};
+use super::value::Kind::{self, Bool, Choice, Int, List, Ratio, Text};
 use crate::metadata::PARTITIONS_PER_TOPIC_MAX;
 
 pub(super) struct Setting {
@@ -73,6 +73,9 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["log.disk.reserve.bytes"], Int(0, LONG), "134217728"),
     broker(&["log.retention.check.interval.ms"], Int(1, LONG), "300000"),
     broker(&["log.flush.offset.checkpoint.interval.ms"], Int(1, INT), "60000"),
+    broker(&["log.cleaner.enable"], Bool, "true"),
+    broker(&["log.cleaner.backoff.ms"], Int(0, LONG), "15000"),
+    broker(&["log.cleaner.dedupe.buffer.size"], Int(1024, LONG), "134217728"),
     broker(&["auto.create.topics.enable"], Bool, "true"),
     broker(&["delete.topic.enable"], Bool, "true"),
     broker(&["num.partitions"], PARTITIONS, "1"),
@@ -125,8 +128,12 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("message.timestamp.after.max.ms", &["log.message.timestamp.after.max.ms"], Int(0, LONG), "3600000", Honoured),
     topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", Honoured),
     topic("unclean.leader.election.enable", &["unclean.leader.election.enable"], Bool, "false", Honoured),
+    topic("cleanup.policy", &["log.cleanup.policy"], List(&["compact", "delete"]), "delete", Honoured),
+    topic("delete.retention.ms", &["log.cleaner.delete.retention.ms"], Int(0, LONG), "86400000", Honoured),
+    topic("min.compaction.lag.ms", &["log.cleaner.min.compaction.lag.ms"], Int(0, LONG), "0", Honoured),
+    topic("max.compaction.lag.ms", &["log.cleaner.max.compaction.lag.ms"], Int(1, LONG), NEVER, Honoured),
+    topic("min.cleanable.dirty.ratio", &["log.cleaner.min.cleanable.ratio"], Ratio, "0.5", Honoured),
 
-    topic("cleanup.policy", &["log.cleanup.policy"], Text, "delete", DefaultOnly("compaction is not supported")),
     topic("compression.type", &["compression.type"], CODECS, "producer", DefaultOnly("batches are stored as the producer compressed them")),
     topic("message.timestamp.type", &["log.message.timestamp.type"], Choice(&["CreateTime", "LogAppendTime"]), "CreateTime", DefaultOnly("records keep the producer's timestamps")),
     topic("max.decompressed.message.bytes", &["max.decompressed.message.bytes"], Int(1, INT - 8), "2147483639", DefaultOnly("the bound on decompression is fixed")),
@@ -139,10 +146,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("compression.gzip.level", &["compression.gzip.level"], Int(-1, 9), "-1", NoEffect),
     topic("compression.lz4.level", &["compression.lz4.level"], Int(1, 17), "9", NoEffect),
     topic("compression.zstd.level", &["compression.zstd.level"], Int(-131_072, 22), "3", NoEffect),
-    topic("delete.retention.ms", &["log.cleaner.delete.retention.ms"], Int(0, LONG), "86400000", NoEffect),
-    topic("min.compaction.lag.ms", &["log.cleaner.min.compaction.lag.ms"], Int(0, LONG), "0", NoEffect),
-    topic("max.compaction.lag.ms", &["log.cleaner.max.compaction.lag.ms"], Int(1, LONG), NEVER, NoEffect),
-    topic("min.cleanable.dirty.ratio", &["log.cleaner.min.cleanable.ratio"], Ratio, "0.5", NoEffect),
     topic("file.delete.delay.ms", &["log.segment.delete.delay.ms"], Int(0, LONG), "60000", NoEffect),
     topic("preallocate", &["log.preallocate"], Bool, "false", NoEffect),
     topic("local.retention.ms", &["log.local.retention.ms"], Int(-2, LONG), "-2", NoEffect),

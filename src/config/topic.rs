@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::sources::Sources;
 use super::table::{self, SETTINGS, Setting};
-use super::value::{SettingError, Value};
+use super::value::{SettingError, Value, list};
 use super::{Config, ConfigError};
 
 /// A topic's effective settings. `None` means no limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
     pub segment_bytes: u64,
     pub segment_ms: i64,
@@ -23,6 +23,14 @@ pub struct LogConfig {
     /// As set. `PartitionState::min_isr` caps it at the number of replicas.
     pub min_insync_replicas: usize,
     pub unclean_leader_election: bool,
+    /// `cleanup.policy` has `compact`.
+    pub compacts: bool,
+    /// `cleanup.policy` has `delete`. Without it, retention removes nothing.
+    pub deletes: bool,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_cleanable_ratio: f64,
 }
 
 impl LogConfig {
@@ -76,6 +84,8 @@ impl Inherited {
         let value = |key: &str| overrides.get(key).unwrap_or(&self.0[key].0);
         let int = |key: &str| value(key).int();
         let unless_never = |key: &str| (int(key) != i64::MAX).then(|| int(key) as u64);
+        let policies = value("cleanup.policy").to_string();
+        let ratio = value("min.cleanable.dirty.ratio").to_string().parse();
         Ok(LogConfig {
             segment_bytes: int("segment.bytes") as u64,
             segment_ms: int("segment.ms"),
@@ -89,6 +99,12 @@ impl Inherited {
             timestamp_after_max_ms: int("message.timestamp.after.max.ms"),
             min_insync_replicas: int("min.insync.replicas") as usize,
             unclean_leader_election: *value("unclean.leader.election.enable") == Value::Bool(true),
+            compacts: list(&policies).any(|policy| policy == "compact"),
+            deletes: list(&policies).any(|policy| policy == "delete"),
+            delete_retention_ms: int("delete.retention.ms"),
+            min_compaction_lag_ms: int("min.compaction.lag.ms"),
+            max_compaction_lag_ms: int("max.compaction.lag.ms"),
+            min_cleanable_ratio: ratio.expect("a ratio is checked when it is set"),
         })
     }
 }
@@ -122,8 +138,20 @@ impl Config {
 pub fn check_overrides(
     overrides: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>, SettingError> {
-    let values = parse(overrides)?.into_iter();
+    let values = parse(overrides)?;
+    let lag = |key| values.get(key).map(Value::int);
+    if let (Some(min), Some(max)) = (lag("min.compaction.lag.ms"), lag("max.compaction.lag.ms"))
+        && min > max
+    {
+        let reason = format!("it is above max.compaction.lag.ms, which is {max}");
+        return Err(SettingError::invalid(
+            "min.compaction.lag.ms",
+            &min.to_string(),
+            reason,
+        ));
+    }
     Ok(values
+        .into_iter()
         .map(|(key, value)| (key.to_owned(), value.to_string()))
         .collect())
 }

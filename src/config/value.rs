@@ -12,6 +12,8 @@ pub(super) enum Kind {
     /// From 0 to 1.
     Ratio,
     Choice(&'static [&'static str]),
+    /// Any of these, separated by commas.
+    List(&'static [&'static str]),
     Text,
 }
 
@@ -117,6 +119,17 @@ impl Kind {
             },
             Kind::Choice(choices) if !choices.contains(&text) => {
                 Err(format!("String must be one of: {}", choices.join(", ")))
+            }
+            Kind::List(_) if text.is_empty() => Ok(Value::Text(String::new())),
+            Kind::List(choices) => {
+                let mut items = Vec::new();
+                for item in text.split(',').map(str::trim) {
+                    Kind::Choice(choices).parse(item)?;
+                    if !items.contains(&item) {
+                        items.push(item);
+                    }
+                }
+                Ok(Value::Text(items.join(",")))
             }
             Kind::Choice(_) | Kind::Text => Ok(Value::Text(text.to_owned())),
         }

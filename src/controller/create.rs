@@ -143,8 +143,7 @@ impl Controller {
         let mut overrides = check_overrides(&given)?;
         if new.name == OFFSETS_TOPIC {
             // Whoever creates it, retention must never remove a group's last commit.
-            overrides.insert("retention.ms".into(), "-1".into());
-            overrides.insert("retention.bytes".into(), "-1".into());
+            overrides.insert("cleanup.policy".into(), "compact".into());
             let segment_bytes = self.config.offsets_topic.segment_bytes.to_string();
             overrides
                 .entry("segment.bytes".into())

@@ -98,7 +98,7 @@ impl Log {
             .state
             .borrow_mut()
             .active()
-            .must_roll_for(header, self.config(), now_ms)
+            .must_roll_for(header, &self.config(), now_ms)
         {
             self.roll();
         }

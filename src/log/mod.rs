@@ -32,7 +32,7 @@ mod truncate;
 mod upkeep;
 mod write_behind;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -90,6 +90,7 @@ pub trait Observer {
 pub struct LogSpec {
     pub id: PartitionId,
     pub dir: PathBuf,
+    /// Until [`Log::set_config`] replaces it.
     pub config: Arc<LogConfig>,
     /// May use the disk space that is kept from producers.
     pub is_internal: bool,
@@ -97,6 +98,7 @@ pub struct LogSpec {
 
 pub struct Log {
     spec: LogSpec,
+    config: RefCell<Arc<LogConfig>>,
     storage: Rc<Storage>,
     disk: Rc<Disk>,
     state: RefCell<State>,
@@ -193,6 +195,7 @@ impl Log {
     fn new(storage: &Rc<Storage>, spec: LogSpec, state: State) -> Rc<Log> {
         Rc::new(Log {
             disk: storage.disk_of(&spec.dir),
+            config: RefCell::new(spec.config.clone()),
             spec,
             storage: storage.clone(),
             state: RefCell::new(state),
@@ -298,8 +301,14 @@ impl Log {
         &self.spec.dir
     }
 
-    pub fn config(&self) -> &LogConfig {
-        &self.spec.config
+    /// Not to be held across a wait.
+    pub fn config(&self) -> Ref<'_, LogConfig> {
+        Ref::map(self.config.borrow(), |config| &**config)
+    }
+
+    /// True if a setting has changed.
+    pub fn set_config(&self, config: &Arc<LogConfig>) -> bool {
+        self.config.replace(config.clone()) != *config
     }
 
     /// For a segment that retention cannot have deleted since the caller last saw it.

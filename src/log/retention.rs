@@ -31,7 +31,10 @@ impl Log {
             let age_ms = self.io().wall_ms().saturating_sub(segment.newest_ms());
             let is_past = config.retention_ms.is_some_and(|limit| age_ms > limit)
                 || config.retention_bytes.is_some_and(|limit| size >= limit);
-            is_past && segment.summary.size > 0 && segment.summary.end_offset <= committed
+            config.deletes
+                && is_past
+                && segment.summary.size > 0
+                && segment.summary.end_offset <= committed
         });
         expired.count()
     }

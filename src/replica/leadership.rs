@@ -93,7 +93,7 @@ impl Leadership {
             self.hand_over_ticks = 0;
         }
         self.state = state.clone();
-        self.has_min_isr = state.isr.len() >= state.min_isr(min_insync_replicas);
+        self.set_min_isr(min_insync_replicas);
         self.followers
             .retain(|follower| state.replicas.contains(&follower.id));
         for &id in state
@@ -112,6 +112,11 @@ impl Leadership {
                 }),
             }
         }
+    }
+
+    /// A proposal that is out stays out: the controller may still store it.
+    pub fn set_min_isr(&mut self, min_insync_replicas: usize) {
+        self.has_min_isr = self.state.isr.len() >= self.state.min_isr(min_insync_replicas);
     }
 
     pub fn has_min_isr(&self) -> bool {

@@ -140,6 +140,13 @@ impl Partition {
         is_follower == Some(true)
     }
 
+    pub(super) fn on_reconfigured(self: &Rc<Self>) {
+        let min_insync_replicas = self.log.config().min_insync_replicas;
+        self.lead(|leadership| leadership.set_min_isr(min_insync_replicas));
+        self.review();
+        self.changed.notify();
+    }
+
     fn own_log(&self) -> OwnLog {
         OwnLog {
             high_watermark: self.log.committed_offset(),

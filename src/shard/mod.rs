@@ -106,14 +106,19 @@ impl Shard {
         }
     }
 
-    /// Adds or replaces a topic, and gives this shard's replicas of it their states.
+    /// Adds or replaces a topic, and gives this shard's replicas of it their settings and states.
     pub fn add_route(&self, route: Arc<Route>) {
         self.routes.borrow_mut().insert(route.clone());
         for (id, state) in route.topic.partition_ids().zip(&route.topic.partitions) {
             if route.owner(id.index) == Some(self.mesh.here())
                 && let Some(partition) = self.partition(id)
             {
+                // In one step, so that a leader never weighs an ISR against an older minimum.
+                let is_reconfigured = partition.log.set_config(&route.config);
                 partition.apply(self.own_epoch().map(|_| state));
+                if is_reconfigured {
+                    partition.on_reconfigured();
+                }
             }
         }
     }

@@ -191,12 +191,13 @@ impl Partition {
         }
         let (was_leader, was_following) =
             (self.is_leader() && before.1 == epochs.1, self.following());
-        let (own_id, config) = (self.shard.config.node_id, self.log.config());
+        let own_id = self.shard.config.node_id;
+        let min_insync_replicas = self.log.config().min_insync_replicas;
         let role = match (state, self.role.replace(Role::Idle)) {
             (Some(state), Role::Leader(mut leadership))
                 if was_leader && state.leader == Some(own_id) =>
             {
-                leadership.on_state(state, config.min_insync_replicas);
+                leadership.on_state(state, min_insync_replicas);
                 Role::Leader(leadership)
             }
             (Some(state), _) => {
@@ -210,7 +211,7 @@ impl Partition {
                         Role::Leader(Box::new(Leadership::new(
                             self.id,
                             state,
-                            config.min_insync_replicas,
+                            min_insync_replicas,
                             lag_max,
                             end,
                         )))

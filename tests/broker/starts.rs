@@ -61,7 +61,7 @@ fn bad_settings_are_named() {
         ("shard.7.ring.depth=64", &["shard.7.ring.depth"]),
         ("listeners=SSL://127.0.0.1:0", &["listeners"]),
         ("authorizer.class.name=Strict", &["authorizer.class.name"]),
-        ("log.cleanup.policy=compact", &["log.cleanup.policy"]),
+        ("log.cleanup.policy=shred", &["log.cleanup.policy"]),
         ("no-equals-sign", &["no-equals-sign", "KEY=VALUE"]),
     ];
     for (setting, words) in cases {

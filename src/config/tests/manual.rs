@@ -31,7 +31,7 @@ fn range(setting: &Setting) -> String {
         Kind::Int(min, max) => format!("{min} to {}", number(max)),
         Kind::Bool => quoted(&["true", "false"]),
         Kind::Ratio => "0 to 1".into(),
-        Kind::Choice(choices) => quoted(choices),
+        Kind::Choice(choices) | Kind::List(choices) => quoted(choices),
         Kind::Text => "text".into(),
     }
 }

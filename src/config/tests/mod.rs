@@ -51,7 +51,10 @@ fn each_refusal_names_its_cause() {
         ("retention.ms=1", "did you mean log.retention.ms?"),
         ("delete.topic.enable=yes", "either true or false"),
         ("log.retention.hours=0", "configuration log.retention.hours"),
-        ("log.cleanup.policy=compact", "compaction is not supported"),
+        (
+            "log.cleanup.policy=compact,shred",
+            "one of: compact, delete",
+        ),
         ("log.dirs=,", "at least one directory"),
         ("node.id=1 broker.id=2", "must equal broker.id"),
         (

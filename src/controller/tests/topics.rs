@@ -84,7 +84,7 @@ fn each_fault_gets_kafkas_code_and_changes_nothing() {
             Code::InvalidConfig,
         ),
         (
-            with_setting("t", "cleanup.policy", Some("compact")),
+            with_setting("t", "cleanup.policy", Some("shred")),
             Code::InvalidConfig,
         ),
         (
@@ -138,12 +138,8 @@ fn the_offsets_topic_never_expires_and_cannot_be_deleted_or_grown() {
         .unwrap();
     let log = controller.config.log_config(&topic.overrides).unwrap();
     assert_eq!(
-        (
-            topic.partitions.len(),
-            log.retention_ms,
-            log.retention_bytes
-        ),
-        (50, None, None)
+        (topic.partitions.len(), log.compacts, log.deletes),
+        (50, true, false)
     );
     assert_eq!(
         controller.delete_one(TopicRef::Id(topic.id)),

@@ -50,13 +50,6 @@ pub static TOLERATED: &[Tolerated] = &[
     },
     Tolerated {
         apis: &[ApiKey::CreateTopics],
-        cases: &["compacted"],
-        paths: &[".topics"],
-        ours: &[],
-        reason: "Compaction is not built, so a topic that asks for it is refused.",
-    },
-    Tolerated {
-        apis: &[ApiKey::CreateTopics],
         cases: &[],
         paths: &["[min.insync.replicas].config_source"],
         ours: &["5"],
