@@ -36,7 +36,6 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
     ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
     ("transaction.two.phase.commit.enable", "false", "transactions are not supported"),
-    ("offsets.retention.minutes", "", "committed offsets do not expire"),
     ("offsets.topic.compression.codec", "0", "committed offsets are stored uncompressed"),
     ("unstable.*", "false", "unstable APIs and features are not served"),
 ];
@@ -55,7 +54,7 @@ pub(super) const IGNORED: &[&str] = &[
     "producer.purgatory.purge.interval.requests", "producer.id.expiration.check.interval.ms",
     "max.incremental.fetch.session.cache.slots", "max.request.partition.size.limit",
     "log.dir.failure.timeout.ms", "log.flush.start.offset.checkpoint.interval.ms", "log.initial.task.delay.ms",
-    "group.coordinator.*", "offsets.commit.timeout.ms", "offsets.load.buffer.size", "offsets.retention.check.interval.ms",
+    "group.coordinator.*", "offsets.commit.timeout.ms", "offsets.load.buffer.size",
     // KRaft, and what ZooKeeper-era files still carry.
     "process.roles", "controller.*", "metadata.*", "internal.metadata.*", "early.start.listeners",
     "broker.heartbeat.interval.ms", "initial.broker.registration.timeout.ms",

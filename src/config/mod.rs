@@ -2,6 +2,7 @@
 
 mod cluster;
 mod foreign;
+mod group;
 mod listeners;
 mod shards;
 mod sources;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use crate::metadata::BrokerId;
 pub use crate::metadata::Endpoint;
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
+pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
 pub use shards::{SHARDS_MAX, ShardConfig};
 use sources::Sources;
 pub use topic::{LogConfig, SettingSource, TopicSetting, check_overrides};
@@ -105,15 +107,6 @@ pub struct OffsetsTopicConfig {
     pub segment_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GroupConfig {
-    pub initial_rebalance_delay: Duration,
-    pub min_session_timeout: Duration,
-    pub max_session_timeout: Duration,
-    pub max_size: usize,
-    pub offset_metadata_max_bytes: usize,
-}
-
 impl Config {
     /// Reads `files` and then `sets` (each `KEY=VALUE`). A later value for a key replaces an
     /// earlier one.
@@ -178,13 +171,7 @@ impl Config {
                 replication_factor: int("offsets.topic.replication.factor") as i16,
                 segment_bytes: int("offsets.topic.segment.bytes") as u64,
             },
-            group: GroupConfig {
-                initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
-                min_session_timeout: millis("group.min.session.timeout.ms"),
-                max_session_timeout: millis("group.max.session.timeout.ms"),
-                max_size: int("group.max.size") as usize,
-                offset_metadata_max_bytes: int("offset.metadata.max.bytes") as usize,
-            },
+            group: group::read(sources)?,
             log: (inherited.log_config(&Default::default())).expect("no overrides, so none is bad"),
             shards: shards::read(sources, usable_cpus)?,
             ignored,
@@ -244,11 +231,6 @@ fn check_combinations(sources: &Sources) -> Result<(), ConfigError> {
     }
     if sources.value("broker.rack").to_string().len() > RACK_BYTES_MAX {
         return Err(sources.invalid("broker.rack", format!("longer than {RACK_BYTES_MAX} bytes")));
-    }
-    let longest = sources.value("group.max.session.timeout.ms").int();
-    if sources.value("group.min.session.timeout.ms").int() > longest {
-        let reason = format!("it is above group.max.session.timeout.ms, which is {longest}");
-        return Err(sources.invalid("group.min.session.timeout.ms", reason));
     }
     Ok(())
 }

@@ -141,11 +141,12 @@ impl Setting {
         (self.kind.parse(self.default)).expect("the table's defaults are valid")
     }
 
-    /// Checks `text`, given under `key`, and converts minutes and hours to milliseconds.
+    /// Checks `text`, given under `key`, and converts a later key's minutes or hours to milliseconds.
     pub(super) fn parse(&self, key: &str, text: &str) -> Result<Value, SettingError> {
         let text = text.trim();
         let value = (self.kind.parse(text)).map_err(|why| SettingError::invalid(key, text, why))?;
-        let value = match (value, key.rsplit('.').next()) {
+        let unit = key.rsplit('.').next();
+        let value = match (value, unit.filter(|_| self.broker.first() != Some(&key))) {
             (Value::Int(count @ 1..), Some("minutes")) => Value::Int(count.saturating_mul(60_000)),
             (Value::Int(count @ 1..), Some("hours")) => Value::Int(count.saturating_mul(3_600_000)),
             (value, _) => value,

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use self::requests::{fetch_all, join, sync};
 use super::{Effects, Exchange, Groups, Input, Join, Reply, Request, Ticket, Topics};
-use crate::config::GroupConfig;
+use crate::config::{Config, GroupConfig};
 use crate::metadata::{BrokerId, PartitionState, Topic, TopicId};
 use crate::records::{BatchBuilder, Compression, Decoder, ValidBatch};
 
@@ -58,7 +58,7 @@ impl World {
             min_session_timeout: Duration::from_secs(6),
             max_session_timeout: Duration::from_secs(1800),
             max_size: 4,
-            offset_metadata_max_bytes: 4096,
+            ..Config::with(&[]).group.clone()
         };
         let mut world = Self {
             groups: Groups::new(config.clone()),
