@@ -23,7 +23,7 @@ impl Decoder {
     ) -> Result<impl Iterator<Item = Result<Record<'a>, BatchError>> + use<'a>, BatchError> {
         self.shrink();
         let body = self.decompressor.decompress(header.compression(), body)?;
-        let append_time = header.is_log_append_time().then(|| header.max_timestamp());
+        let append_time = header.append_time();
         Ok(Records::new(header, body).map(move |record| {
             record.map(|record| Record {
                 timestamp: append_time.unwrap_or(record.timestamp),

@@ -36,6 +36,8 @@ const COMPRESSION_MASK: u8 = 0x07;
 const LOG_APPEND_TIME: u8 = 0x08;
 const TRANSACTIONAL: u8 = 0x10;
 const CONTROL: u8 = 0x20;
+const DELETE_HORIZON: u8 = 0x40;
+const BROKER_FLAGS: u8 = LOG_APPEND_TIME | DELETE_HORIZON;
 
 /// The first 61 bytes of a batch. Its magic, length and compression type are known to be usable.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,11 +77,8 @@ impl BatchHeader {
     }
 
     pub(super) fn new(batch: &NewBatch, compression: Compression, body: &[u8]) -> Self {
-        let length = i32::try_from(HEADER_BYTES - UNCOUNTED_BYTES + body.len())
-            .expect("a batch is smaller than 2 GiB");
         let mut header = Self([0; HEADER_BYTES]);
         header.assign(0, -1);
-        header.set(LENGTH, length.to_be_bytes());
         header.set(MAGIC, CURRENT_MAGIC.to_be_bytes());
         header.set(FLAGS, [compression as u8]);
         header.set(LAST_OFFSET_DELTA, (batch.record_count - 1).to_be_bytes());
@@ -172,12 +171,35 @@ impl BatchHeader {
         self.0[FLAGS] & LOG_APPEND_TIME != 0
     }
 
+    /// That timestamp, if it does.
+    pub fn append_time(&self) -> Option<i64> {
+        self.is_log_append_time().then(|| self.max_timestamp())
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.0[FLAGS] & TRANSACTIONAL != 0
     }
 
     pub fn is_control(&self) -> bool {
         self.0[FLAGS] & CONTROL != 0
+    }
+
+    /// When the batch's tombstones may go. Compaction keeps this in place of the base timestamp.
+    pub fn delete_horizon_ms(&self) -> Option<i64> {
+        (self.0[FLAGS] & DELETE_HORIZON != 0).then(|| self.base_timestamp())
+    }
+
+    /// Whether it claims an append time or a delete horizon, which only a broker gives.
+    pub(super) fn has_broker_flags(&self) -> bool {
+        self.0[FLAGS] & BROKER_FLAGS != 0
+    }
+
+    /// A batch with no body, which still holds this one's offsets and its producer's sequences.
+    pub fn emptied(mut self) -> Self {
+        self.0[FLAGS] &= !(COMPRESSION_MASK | DELETE_HORIZON);
+        self.set(BASE_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
+        self.set_records(0, self.max_timestamp(), &[]);
+        self
     }
 
     /// Gives the batch its place in a log. The CRC covers neither field.
@@ -198,7 +220,22 @@ impl BatchHeader {
 
     /// Marks the timestamps as the producer's, records their maximum and renews the CRC.
     pub(super) fn set_create_time(&mut self, max_timestamp: i64, body: &[u8]) {
-        self.0[FLAGS] &= !LOG_APPEND_TIME;
+        self.0[FLAGS] &= !BROKER_FLAGS;
+        self.set_records(self.record_count(), max_timestamp, body);
+    }
+
+    /// The records' timestamps must count from `horizon_ms`, and [`Self::set_records`] must follow.
+    pub(super) fn set_delete_horizon(&mut self, horizon_ms: i64) {
+        self.0[FLAGS] |= DELETE_HORIZON;
+        self.set(BASE_TIMESTAMP, horizon_ms.to_be_bytes());
+    }
+
+    /// Makes the header describe `body`, and renews the CRC.
+    pub(super) fn set_records(&mut self, count: i32, max_timestamp: i64, body: &[u8]) {
+        let length = i32::try_from(HEADER_BYTES - UNCOUNTED_BYTES + body.len())
+            .expect("a batch is smaller than 2 GiB");
+        self.set(LENGTH, length.to_be_bytes());
+        self.set(RECORD_COUNT, count.to_be_bytes());
         self.set(MAX_TIMESTAMP, max_timestamp.to_be_bytes());
         self.set(CRC, self.compute_crc(body).to_be_bytes());
     }

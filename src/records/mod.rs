@@ -7,6 +7,7 @@ mod builder;
 mod codec;
 mod decoder;
 mod error;
+mod filter;
 mod header;
 mod record;
 #[cfg(test)]
@@ -18,8 +19,9 @@ pub use builder::BatchBuilder;
 pub use codec::{Compression, INFLATED_BYTES_MAX, UnknownCompression};
 pub use decoder::Decoder;
 pub use error::{BatchError, RECORD_ERRORS_MAX};
+pub use filter::{BatchFilter, OpenBatch, Retained};
 pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches, sequence_after};
-pub use record::{Headers, Record};
+pub use record::{Entry, Headers, Record};
 pub use validator::{Rules, Validator};
 
 use bytes::Bytes;

@@ -1,5 +1,7 @@
 //! One record inside a batch's uncompressed body, and the only code that parses or writes one.
 
+use std::marker::PhantomData;
+
 use super::{BatchError, BatchHeader, varint};
 
 /// A record whose bytes are borrowed from its batch or from a decoder's scratch.
@@ -27,45 +29,35 @@ impl<'a> Iterator for Headers<'a> {
     }
 }
 
-/// Walks an uncompressed body, which must hold exactly the records that its header counts.
-/// Each record gets its own timestamp, whatever the batch's timestamp type.
-pub(super) struct Records<'a> {
-    rest: &'a [u8],
-    index: i32,
-    count: i32,
-    base_offset: i64,
-    base_timestamp: i64,
+/// What compaction needs of a record. Reading one steps over the value and the headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub offset: i64,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub is_tombstone: bool,
 }
 
-impl<'a> Records<'a> {
-    #[inline]
-    pub fn new(header: &BatchHeader, body: &'a [u8]) -> Self {
-        Self {
-            rest: body,
-            index: 0,
-            count: header.record_count(),
-            base_offset: header.base_offset(),
-            base_timestamp: header.base_timestamp(),
-        }
-    }
+/// A view of a record, made from its first fields and the bytes that follow its key.
+pub(super) trait View<'a>: Sized {
+    fn read(offset: i64, timestamp: i64, key: Option<&'a [u8]>, rest: &'a [u8]) -> Option<Self>;
+}
 
+impl<'a> View<'a> for Record<'a> {
     #[inline(always)]
-    fn read(&mut self) -> Option<Record<'a>> {
-        let (_attributes, mut fields) = read_bytes(&mut self.rest)??.split_first()?;
-        let timestamp = self
-            .base_timestamp
-            .wrapping_add(varint::read_long(&mut fields)?);
-        let offset = self
-            .base_offset
-            .wrapping_add(varint::read_int(&mut fields)?.into());
-        let key = read_bytes(&mut fields)?;
-        let value = read_bytes(&mut fields)?;
-        let header_count = u32::try_from(varint::read_int(&mut fields)?).ok()?;
-        let mut unread = Headers(fields);
+    fn read(
+        offset: i64,
+        timestamp: i64,
+        key: Option<&'a [u8]>,
+        mut rest: &'a [u8],
+    ) -> Option<Self> {
+        let value = read_bytes(&mut rest)?;
+        let header_count = u32::try_from(varint::read_int(&mut rest)?).ok()?;
+        let mut unread = Headers(rest);
         for _ in 0..header_count {
             unread.next()?;
         }
-        let headers = Headers(fields);
+        let headers = Headers(rest);
         unread.0.is_empty().then_some(Record {
             offset,
             timestamp,
@@ -74,18 +66,79 @@ impl<'a> Records<'a> {
             headers,
         })
     }
+}
+
+impl<'a> View<'a> for Entry<'a> {
+    #[inline(always)]
+    fn read(
+        offset: i64,
+        timestamp: i64,
+        key: Option<&'a [u8]>,
+        mut rest: &'a [u8],
+    ) -> Option<Self> {
+        Some(Entry {
+            offset,
+            timestamp,
+            key,
+            is_tombstone: varint::read_int(&mut rest)? < 0,
+        })
+    }
+}
+
+/// Walks an uncompressed body, which must hold exactly the records that its header counts.
+/// Each record gets its own timestamp, whatever the batch's timestamp type.
+pub(super) struct Walk<'a, V> {
+    rest: &'a [u8],
+    index: i32,
+    count: i32,
+    base_offset: i64,
+    base_timestamp: i64,
+    view: PhantomData<V>,
+}
+
+pub(super) type Records<'a> = Walk<'a, Record<'a>>;
+pub(super) type Entries<'a> = Walk<'a, Entry<'a>>;
+
+impl<'a, V: View<'a>> Walk<'a, V> {
+    #[inline]
+    pub fn new(header: &BatchHeader, body: &'a [u8]) -> Self {
+        Self {
+            rest: body,
+            index: 0,
+            count: header.record_count(),
+            base_offset: header.base_offset(),
+            base_timestamp: header.base_timestamp(),
+            view: PhantomData,
+        }
+    }
+
+    /// The bytes of the records that are still to come.
+    pub fn unread_bytes(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline(always)]
+    fn read(&mut self) -> Option<V> {
+        let (_attributes, timestamp_delta, mut fields) = split_record(&mut self.rest)?;
+        let timestamp = self.base_timestamp.wrapping_add(timestamp_delta);
+        let offset = self
+            .base_offset
+            .wrapping_add(varint::read_int(&mut fields)?.into());
+        let key = read_bytes(&mut fields)?;
+        V::read(offset, timestamp, key, fields)
+    }
 
     /// Ends the walk, so that an error is the last item.
     #[inline(always)]
-    fn fail(&mut self, error: BatchError) -> Option<Result<Record<'a>, BatchError>> {
+    fn fail(&mut self, error: BatchError) -> Option<Result<V, BatchError>> {
         self.rest = &[];
         self.count = 0;
         Some(Err(error))
     }
 }
 
-impl<'a> Iterator for Records<'a> {
-    type Item = Result<Record<'a>, BatchError>;
+impl<'a, V: View<'a>> Iterator for Walk<'a, V> {
+    type Item = Result<V, BatchError>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
@@ -101,6 +154,25 @@ impl<'a> Iterator for Records<'a> {
         };
         self.index += 1;
         Some(Ok(record))
+    }
+}
+
+/// Takes a record off `input`: its attributes, its timestamp delta, and the fields after them.
+#[inline(always)]
+fn split_record<'a>(input: &mut &'a [u8]) -> Option<(u8, i64, &'a [u8])> {
+    let (&attributes, mut fields) = read_bytes(input)??.split_first()?;
+    Some((attributes, varint::read_long(&mut fields)?, fields))
+}
+
+/// Appends the records of `body`, which has been walked, with `shift` added to each timestamp delta.
+pub(super) fn shift_timestamps(out: &mut Vec<u8>, mut body: &[u8], shift: i64) {
+    while let Some((attributes, timestamp_delta, fields)) = split_record(&mut body) {
+        let timestamp_delta = timestamp_delta.wrapping_add(shift);
+        let size = 1 + varint::size(timestamp_delta) + fields.len();
+        varint::write(out, size as i64);
+        out.push(attributes);
+        varint::write(out, timestamp_delta);
+        out.extend_from_slice(fields);
     }
 }
 

@@ -62,7 +62,8 @@ impl Validator {
         let max_timestamp = checked?;
 
         // Retention and lookups by time trust this field, and some clients leave it unset.
-        if header.max_timestamp() != max_timestamp || header.is_log_append_time() {
+        // A client's delete horizon would let compaction remove its tombstones early.
+        if header.max_timestamp() != max_timestamp || header.has_broker_flags() {
             header.set_create_time(max_timestamp, &body);
         }
         Ok(ValidBatch { header, body })

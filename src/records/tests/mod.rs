@@ -1,6 +1,7 @@
 //! Tests of the batch format, and the helpers that make batches no builder would.
 
 mod codecs;
+mod filter;
 mod properties;
 mod refusals;
 

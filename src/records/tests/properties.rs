@@ -8,10 +8,10 @@ use super::*;
 const HEADER_KEYS: [&str; 3] = ["", "trace", "ключ"];
 
 #[derive(Debug, PartialEq)]
-struct Owned {
-    timestamp: i64,
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
+pub(super) struct Owned {
+    pub timestamp: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
     headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
@@ -26,7 +26,7 @@ fn random_bytes(rng: &mut Rng) -> Option<Vec<u8>> {
     Some((0..length).map(|_| rng.u8(b'a'..b'e')).collect())
 }
 
-fn random_records(rng: &mut Rng, count_max: usize) -> Vec<Owned> {
+pub(super) fn random_records(rng: &mut Rng, count_max: usize) -> Vec<Owned> {
     let record = |rng: &mut Rng| Owned {
         timestamp: NOW - (rng.i64(0..NOW) >> rng.u32(..48)),
         key: random_bytes(rng),
@@ -39,7 +39,7 @@ fn random_records(rng: &mut Rng, count_max: usize) -> Vec<Owned> {
     (0..rng.usize(1..=count_max)).map(|_| record(rng)).collect()
 }
 
-fn build(builder: &mut BatchBuilder, records: &[Owned]) -> ValidBatch {
+pub(super) fn build(builder: &mut BatchBuilder, records: &[Owned]) -> ValidBatch {
     for record in records {
         let headers = record
             .headers
@@ -57,7 +57,7 @@ fn build(builder: &mut BatchBuilder, records: &[Owned]) -> ValidBatch {
     builder.finish()
 }
 
-fn owned(record: Record<'_>) -> Owned {
+pub(super) fn owned(record: Record<'_>) -> Owned {
     let header = |(key, value): (&[u8], Option<&[u8]>)| {
         (
             String::from_utf8(key.to_vec()).unwrap(),
