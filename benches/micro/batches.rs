@@ -13,6 +13,8 @@ const RULES: Rules = Rules {
     now_ms: NOW_MS,
     timestamp_before_max_ms: i64::MAX,
     timestamp_after_max_ms: 3_600_000,
+    log_append_time: false,
+    requires_keys: false,
     zstd_allowed: true,
 };
 

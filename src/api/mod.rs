@@ -25,6 +25,7 @@ mod offset_commit;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod recompression;
 mod sync_group;
 mod table;
 mod topics;
@@ -59,6 +60,7 @@ pub struct Node {
     /// For responses that their clients are slow to take.
     slow_readers: Rc<Budget>,
     validator: RefCell<Validator>,
+    recompression: recompression::Recompression,
     auto_creator: auto_create::AutoCreator,
     producer_ids: init_producer_id::ProducerIds,
 }
@@ -83,6 +85,7 @@ impl Node {
             requests: Budget::new(memory_bytes),
             slow_readers: Budget::new(memory_bytes),
             validator: RefCell::default(),
+            recompression: recompression::Recompression::new(memory_bytes),
             auto_creator: Default::default(),
             producer_ids: Default::default(),
         }));

@@ -13,13 +13,14 @@ use rustc_hash::FxBuildHasher;
 
 use super::Node;
 use super::leader_hint::leader_hint;
+use super::recompression::Target;
 use crate::io::ShardId;
 use crate::metadata::PartitionId;
 use crate::net::Permit;
 use crate::protocol::{
     ProduceError, ProduceRequest, Produced, RequestHeader, ResponseFrames, TopicKey,
 };
-use crate::records::{BatchError, BatchHeader, Rules, ValidBatch};
+use crate::records::{BatchError, BatchHeader, NO_TIMESTAMP, Rules, ValidBatch};
 use crate::replica::Refusals;
 use crate::shard::{Acks, ByOwner, PartitionError, Shard};
 
@@ -39,7 +40,8 @@ pub(super) struct Pending {
     topics: Vec<(TopicKey, usize)>,
     partitions: Vec<Produced>,
     pub outcomes: LocalBoxFuture<'static, Vec<Outcome>>,
-    _permit: Option<Permit>,
+    /// For the frame, and for recompressed batches.
+    _permits: [Option<Permit>; 2],
 }
 
 struct Append {
@@ -48,16 +50,20 @@ struct Append {
     is_overtaking: bool,
 }
 
+/// A good batch, with its owner and what it still has to become.
+type Checked = (ShardId, Append, Option<Target>);
+
 pub(super) struct Outcome {
     place: usize,
     log_start_offset: i64,
+    append_time_ms: i64,
     base_offset: Result<i64, PartitionError>,
 }
 
 /// What a connection keeps between its Produce requests.
 #[derive(Default)]
 pub(super) struct Producer {
-    /// Batches for partitions that this broker did not have. A topic is keyed by its hash.
+    /// Batches that never reached their partitions, and will be retried. A topic is keyed by its hash.
     refusals: Refusals<(u64, i32)>,
 }
 
@@ -79,15 +85,28 @@ impl Producer {
         let mut appends = ByOwner::new(&node.shard.mesh, batches.len());
         let mut batches = batches.into_iter();
         let (mut checked_bytes, mut record_errors) = (0, 0);
+        let mut recompressed = None;
         let bytes_inflated = || node.validator.borrow().bytes_inflated();
         for (topic, count) in &topics {
             for (index, records) in batches.by_ref().take(*count) {
                 let (size, inflated_before) = (records.len() as u64, bytes_inflated());
                 let place = partitions.len();
-                let mut error = self
-                    .check(node, header.version, acks, (topic, index), records)
-                    .map(|(owner, checked)| appends.push(owner, (place, checked)))
-                    .err();
+                let checked = self.check(node, header.version, acks, (topic, index), records);
+                let mut error = match checked {
+                    Ok((owner, append, None)) => {
+                        appends.push(owner, (place, append));
+                        None
+                    }
+                    Ok((owner, append, Some(target))) => {
+                        let key = refusal_key(topic, index);
+                        // On the heap, so that it adds nothing to the size of a connection.
+                        Box::pin(self.recompress(node, key, append, target, &mut recompressed))
+                            .await
+                            .map(|append| appends.push(owner, (place, append)))
+                            .err()
+                    }
+                    Err(error) => Some(error),
+                };
                 if let Some(error) = &mut error {
                     record_errors += error.records.len();
                     if record_errors > RECORD_ERRORS_PER_REQUEST_MAX {
@@ -97,6 +116,7 @@ impl Producer {
                 partitions.push(Produced {
                     index,
                     base_offset: -1,
+                    append_time_ms: NO_TIMESTAMP,
                     log_start_offset: -1,
                     error,
                 });
@@ -123,7 +143,7 @@ impl Producer {
             topics,
             partitions,
             outcomes,
-            _permit: permit,
+            _permits: [permit, recompressed],
         }
     }
 
@@ -134,9 +154,9 @@ impl Producer {
         acks: i16,
         (topic, index): (&TopicKey, i32),
         records: Bytes,
-    ) -> Result<(ShardId, Append), Box<ProduceError>> {
+    ) -> Result<Checked, Box<ProduceError>> {
         let (routes, now_ms) = (node.shard.route_table(), node.shard.io.wall_ms());
-        let key = || (FxBuildHasher.hash_one(topic), index);
+        let key = || refusal_key(topic, index);
         let found = routes
             .find(topic)
             .and_then(|route| Ok((route, route.locate(index)?)));
@@ -160,6 +180,8 @@ impl Producer {
             now_ms,
             timestamp_before_max_ms: route.config.timestamp_before_max_ms,
             timestamp_after_max_ms: route.config.timestamp_after_max_ms,
+            log_append_time: route.config.log_append_time,
+            requires_keys: route.config.compacts,
             zstd_allowed: version >= ZSTD_FROM,
         };
         let batch = node
@@ -168,15 +190,43 @@ impl Producer {
             .validate(records, &rules)
             .map_err(refused)?;
         let is_overtaking = self.refusals.is_overtaking(key, batch.header(), now_ms);
-        Ok((
-            owner,
-            Append {
-                id,
-                batch,
-                is_overtaking,
-            },
-        ))
+        let target = (route.config.compression)
+            .filter(|encoding| encoding.codec != batch.header().compression())
+            .map(|encoding| Target {
+                encoding,
+                max_batch_bytes: rules.max_batch_bytes,
+            });
+        let append = Append {
+            id,
+            batch,
+            is_overtaking,
+        };
+        Ok((owner, append, target))
     }
+
+    async fn recompress(
+        &mut self,
+        node: &Node,
+        key: (u64, i32),
+        append: Append,
+        target: Target,
+        permit: &mut Option<Permit>,
+    ) -> Result<Append, Box<ProduceError>> {
+        let io = &node.shard.io;
+        let batch = node.recompression.run(io, &append.batch, target, permit);
+        let Some(batch) = batch.await.map_err(refused)? else {
+            self.refusals.note(key, append.batch.header(), io.wall_ms());
+            return Err(explained(
+                ResponseError::RequestTimedOut,
+                "the memory for recompressed batches is in use; try again",
+            ));
+        };
+        Ok(Append { batch, ..append })
+    }
+}
+
+fn refusal_key(topic: &TopicKey, index: i32) -> (u64, i32) {
+    (FxBuildHasher.hash_one(topic), index)
 }
 
 fn bare(code: ResponseError) -> Box<ProduceError> {
@@ -226,6 +276,7 @@ fn append_all(
             outcomes.push(Outcome {
                 place,
                 log_start_offset: -1,
+                append_time_ms: NO_TIMESTAMP,
                 base_offset: Err(shard.absence(id)),
             });
             continue;
@@ -243,6 +294,9 @@ fn append_all(
         outcomes.push(Outcome {
             place,
             log_start_offset,
+            append_time_ms: receipt
+                .as_ref()
+                .map_or(NO_TIMESTAMP, |it| it.append_time_ms),
             base_offset: receipt.map(|receipt| receipt.base_offset),
         });
     }
@@ -286,7 +340,10 @@ impl Pending {
             let partition = &mut self.partitions[outcome.place];
             partition.log_start_offset = outcome.log_start_offset;
             match outcome.base_offset {
-                Ok(base_offset) => partition.base_offset = base_offset,
+                Ok(base_offset) => {
+                    partition.base_offset = base_offset;
+                    partition.append_time_ms = outcome.append_time_ms;
+                }
                 Err(error) => partition.error = Some(explained(error.code(), error)),
             }
         }

@@ -6,6 +6,7 @@ use super::sources::Sources;
 use super::table::{self, SETTINGS, Setting};
 use super::value::{SettingError, Value, list};
 use super::{Config, ConfigError};
+use crate::records::{Compression, Encoding};
 
 /// A topic's effective settings. `None` means no limit.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,9 @@ pub struct LogConfig {
     pub max_message_bytes: usize,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    pub log_append_time: bool,
+    /// `None` keeps the producer's.
+    pub compression: Option<Encoding>,
     /// As set. `PartitionState::min_isr` caps it at the number of replicas.
     pub min_insync_replicas: usize,
     pub unclean_leader_election: bool,
@@ -86,6 +90,18 @@ impl Inherited {
         let unless_never = |key: &str| (int(key) != i64::MAX).then(|| int(key) as u64);
         let policies = value("cleanup.policy").to_string();
         let ratio = value("min.cleanable.dirty.ratio").to_string().parse();
+        let encoding = |codec, level: Option<&str>| {
+            let level = level.map(|key| int(key) as i32);
+            Some(Encoding { codec, level })
+        };
+        let compression = match value("compression.type").to_string().as_str() {
+            "uncompressed" => encoding(Compression::None, None),
+            "snappy" => encoding(Compression::Snappy, None),
+            "gzip" => encoding(Compression::Gzip, Some("compression.gzip.level")),
+            "lz4" => encoding(Compression::Lz4, Some("compression.lz4.level")),
+            "zstd" => encoding(Compression::Zstd, Some("compression.zstd.level")),
+            _ => None,
+        };
         Ok(LogConfig {
             segment_bytes: int("segment.bytes") as u64,
             segment_ms: int("segment.ms"),
@@ -97,6 +113,8 @@ impl Inherited {
             max_message_bytes: int("max.message.bytes") as usize,
             timestamp_before_max_ms: int("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: int("message.timestamp.after.max.ms"),
+            log_append_time: value("message.timestamp.type").to_string() == "LogAppendTime",
+            compression,
             min_insync_replicas: int("min.insync.replicas") as usize,
             unclean_leader_election: *value("unclean.leader.election.enable") == Value::Bool(true),
             compacts: list(&policies).any(|policy| policy == "compact"),

@@ -145,6 +145,10 @@ impl Setting {
     pub(super) fn parse(&self, key: &str, text: &str) -> Result<Value, SettingError> {
         let text = text.trim();
         let value = (self.kind.parse(text)).map_err(|why| SettingError::invalid(key, text, why))?;
+        if key == "compression.gzip.level" && value == Value::Int(0) {
+            let reason = "Value must be between 1 and 9 or equal to -1";
+            return Err(SettingError::invalid(key, text, reason));
+        }
         let unit = key.rsplit('.').next();
         let value = match (value, unit.filter(|_| self.broker.first() != Some(&key))) {
             (Value::Int(count @ 1..), Some("minutes")) => Value::Int(count.saturating_mul(60_000)),

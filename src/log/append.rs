@@ -20,6 +20,7 @@ pub struct Appended {
     pub base_offset: i64,
     /// The batch may be acknowledged once the log is committed up to here.
     pub end_offset: i64,
+    pub max_timestamp: i64,
 }
 
 impl Log {
@@ -41,12 +42,14 @@ impl Log {
             if let Verdict::Duplicate {
                 base_offset,
                 last_offset,
+                max_timestamp,
             } = state.producers.check(&header, is_overtaking)?
             {
                 let end_offset = last_offset + 1;
                 return Ok(Appended {
                     base_offset,
                     end_offset,
+                    max_timestamp,
                 });
             }
             end_offset
@@ -57,6 +60,7 @@ impl Log {
         Ok(Appended {
             base_offset,
             end_offset,
+            max_timestamp: header.max_timestamp(),
         })
     }
 

@@ -29,6 +29,7 @@ pub struct ProduceRequest {
 pub struct Produced {
     pub index: i32,
     pub base_offset: i64,
+    pub append_time_ms: i64,
     pub log_start_offset: i64,
     pub error: Option<Box<ProduceError>>,
 }
@@ -112,8 +113,7 @@ impl ResponseFrames {
                     out.bytes
                         .put_i16(error.map_or(0, |error| error.code.code()));
                     out.bytes.put_i64(partition.base_offset);
-                    let log_append_time_ms = -1;
-                    out.bytes.put_i64(log_append_time_ms);
+                    out.bytes.put_i64(partition.append_time_ms);
                     if version >= 5 {
                         out.bytes.put_i64(partition.log_start_offset);
                     }
@@ -232,12 +232,14 @@ mod tests {
             Produced {
                 index: 1,
                 base_offset: 10,
+                append_time_ms: 77,
                 log_start_offset: 2,
                 error: None,
             },
             Produced {
                 index: 3,
                 base_offset: -1,
+                append_time_ms: -1,
                 log_start_offset: -1,
                 error: Some(error.into()),
             },
@@ -245,6 +247,7 @@ mod tests {
         let good = PartitionProduceResponse::default()
             .with_index(1)
             .with_base_offset(10)
+            .with_log_append_time_ms(77)
             .with_log_start_offset(2);
         let bad = PartitionProduceResponse::default()
             .with_index(3)

@@ -33,6 +33,8 @@ pub enum BatchError {
     BaseOffset(i64),
     #[error("the batch has {size} bytes, and the limit is {max}")]
     TooLarge { size: usize, max: usize },
+    #[error("with the topic's compression ({codec}) the batch is over the limit of {max} bytes")]
+    TooLargeAs { codec: Compression, max: usize },
     #[error("the batch's CRC does not match its contents")]
     Crc,
     #[error(
@@ -56,12 +58,25 @@ pub enum BatchError {
     OffsetDelta { index: i32, delta: i32 },
     #[error("bytes remain after the batch's last record")]
     TrailingBytes,
-    #[error("one or more records have a timestamp outside [{earliest}, {latest}]")]
-    Timestamps {
+    #[error("one or more records are refused, the first because {}", faults[0].1)]
+    Records {
+        /// The first [`RECORD_ERRORS_MAX`], each with its record's index. Never empty.
+        faults: Vec<(i32, RecordFault)>,
+        /// Of any record, listed or not.
+        has_bad_timestamp: bool,
+    },
+}
+
+/// What is wrong with one record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordFault {
+    #[error("a compacted topic takes no record without a key")]
+    NoKey,
+    #[error("timestamp {timestamp} is outside [{earliest}, {latest}]")]
+    Timestamp {
+        timestamp: i64,
         earliest: i64,
         latest: i64,
-        /// Index and timestamp of the first [`RECORD_ERRORS_MAX`] such records.
-        records: Vec<(i32, i64)>,
     },
     #[error("producers may not set the timestamp type to LogAppendTime")]
     LogAppendTime,
@@ -84,8 +99,14 @@ impl BatchError {
             Self::Length(_) | Self::UnknownMagic(_) | Self::Crc => ResponseError::CorruptMessage,
             Self::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
             Self::Transactional => ResponseError::TransactionalIdAuthorizationFailed,
-            Self::TooLarge { .. } | Self::InflatesTooLarge => ResponseError::MessageTooLarge,
-            Self::Timestamps { .. } | Self::LogAppendTime => ResponseError::InvalidTimestamp,
+            Self::TooLarge { .. } | Self::TooLargeAs { .. } | Self::InflatesTooLarge => {
+                ResponseError::MessageTooLarge
+            }
+            Self::Records {
+                has_bad_timestamp: true,
+                ..
+            } => ResponseError::InvalidTimestamp,
+            Self::Records { .. } => ResponseError::InvalidRecord,
             // Kafka has no code of its own for these. Clients do not retry this one, which is right.
             Self::ShorterThanHeader(_)
             | Self::UnknownCompression(_)
@@ -95,20 +116,14 @@ impl BatchError {
 
     /// The records to blame, for Produce version 8 and later. Empty when the whole batch is at fault.
     pub fn record_errors(&self) -> Vec<BatchIndexAndErrorMessage> {
-        let Self::Timestamps {
-            earliest,
-            latest,
-            records,
-        } = self
-        else {
+        let Self::Records { faults, .. } = self else {
             return Vec::new();
         };
-        let describe = |&(index, timestamp): &(i32, i64)| {
-            let message = format!("timestamp {timestamp} is outside [{earliest}, {latest}]");
+        let describe = |(index, fault): &(i32, RecordFault)| {
             BatchIndexAndErrorMessage::default()
-                .with_batch_index(index)
-                .with_batch_index_error_message(Some(StrBytes::from_string(message)))
+                .with_batch_index(*index)
+                .with_batch_index_error_message(Some(StrBytes::from_string(fault.to_string())))
         };
-        records.iter().map(describe).collect()
+        faults.iter().map(describe).collect()
     }
 }

@@ -224,6 +224,17 @@ impl BatchHeader {
         self.set_records(self.record_count(), max_timestamp, body);
     }
 
+    pub(super) fn set_append_time(&mut self, now_ms: i64, body: &[u8]) {
+        self.0[FLAGS] |= LOG_APPEND_TIME;
+        self.set_records(self.record_count(), now_ms, body);
+    }
+
+    /// For the same records in another `body`.
+    pub(super) fn set_compression(&mut self, codec: Compression, body: &[u8]) {
+        self.0[FLAGS] = self.0[FLAGS] & !COMPRESSION_MASK | codec as u8;
+        self.set_records(self.record_count(), self.max_timestamp(), body);
+    }
+
     /// The records' timestamps must count from `horizon_ms`, and [`Self::set_records`] must follow.
     pub(super) fn set_delete_horizon(&mut self, horizon_ms: i64) {
         self.0[FLAGS] |= DELETE_HORIZON;

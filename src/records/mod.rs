@@ -9,6 +9,7 @@ mod decoder;
 mod error;
 mod filter;
 mod header;
+mod recompressor;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -16,17 +17,18 @@ mod validator;
 mod varint;
 
 pub use builder::BatchBuilder;
-pub use codec::{Compression, INFLATED_BYTES_MAX, UnknownCompression};
+pub use codec::{Compression, Encoding, INFLATED_BYTES_MAX, UnknownCompression};
 pub use decoder::Decoder;
-pub use error::{BatchError, RECORD_ERRORS_MAX};
+pub use error::{BatchError, RECORD_ERRORS_MAX, RecordFault};
 pub use filter::{BatchFilter, OpenBatch, Retained};
 pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches, sequence_after};
+pub use recompressor::Recompressor;
 pub use record::{Entry, Headers, Record};
 pub use validator::{Rules, Validator};
 
 use bytes::Bytes;
 
-/// A batch that may be appended to a log. Only [`Validator`] and [`BatchBuilder`] make one.
+/// A batch that may be appended to a log. It comes from a [`Validator`] or a [`BatchBuilder`].
 #[derive(Clone, Debug)]
 pub struct ValidBatch {
     header: BatchHeader,
@@ -41,6 +43,11 @@ impl ValidBatch {
     /// The bytes after the header, compressed if the header says so.
     pub fn body(&self) -> &Bytes {
         &self.body
+    }
+
+    /// Makes `now_ms` stand in for every record's timestamp.
+    pub fn set_append_time(&mut self, now_ms: i64) {
+        self.header.set_append_time(now_ms, &self.body);
     }
 
     pub fn into_parts(self) -> (BatchHeader, Bytes) {

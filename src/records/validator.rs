@@ -10,7 +10,8 @@ use super::codec::Decompressor;
 use super::header::split_batch;
 use super::record::Records;
 use super::{
-    BatchError, BatchHeader, Compression, HEADER_BYTES, NO_TIMESTAMP, RECORD_ERRORS_MAX, ValidBatch,
+    BatchError, BatchHeader, Compression, HEADER_BYTES, NO_TIMESTAMP, RECORD_ERRORS_MAX, Record,
+    RecordFault, ValidBatch,
 };
 
 /// What the topic, the request and the clock allow.
@@ -20,6 +21,9 @@ pub struct Rules {
     pub now_ms: i64,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    /// The log will give the records their time, so their own may be any.
+    pub log_append_time: bool,
+    pub requires_keys: bool,
     /// Produce allows zstd from version 7.
     pub zstd_allowed: bool,
 }
@@ -28,6 +32,28 @@ impl Rules {
     fn timestamps(&self) -> RangeInclusive<i64> {
         self.now_ms.saturating_sub(self.timestamp_before_max_ms)
             ..=self.now_ms.saturating_add(self.timestamp_after_max_ms)
+    }
+
+    fn fault_of(&self, header: &BatchHeader, record: &Record<'_>) -> Option<RecordFault> {
+        if self.requires_keys && record.key.is_none() {
+            return Some(RecordFault::NoKey);
+        }
+        // Kafka lets the flag pass, and clears it, if the time that it claims is allowed.
+        let claimed = header.append_time();
+        if claimed.is_some_and(|claimed| self.log_append_time || claimed == NO_TIMESTAMP) {
+            return Some(RecordFault::LogAppendTime);
+        }
+        let allowed = self.timestamps();
+        let is_wrong = |timestamp: &i64| {
+            !self.log_append_time && *timestamp != NO_TIMESTAMP && !allowed.contains(timestamp)
+        };
+        let timestamp = (claimed.into_iter().chain([record.timestamp])).find(is_wrong)?;
+        let (earliest, latest) = allowed.into_inner();
+        Some(RecordFault::Timestamp {
+            timestamp,
+            earliest,
+            latest,
+        })
     }
 }
 
@@ -57,7 +83,10 @@ impl Validator {
         records.advance(HEADER_BYTES);
         let body = records;
         let plain = self.decompressor.decompress(compression, &body);
-        let checked = plain.and_then(|plain| check_records(&header, plain, rules));
+        let checked = plain.and_then(|plain| match rules.requires_keys {
+            true => check_records::<true>(&header, plain, rules),
+            false => check_records::<false>(&header, plain, rules),
+        });
         self.decompressor.shrink();
         let max_timestamp = checked?;
 
@@ -126,7 +155,13 @@ fn check_fields(header: &BatchHeader) -> Result<(), BatchError> {
 }
 
 /// Walks every record of an uncompressed body, and returns the largest timestamp.
-fn check_records(header: &BatchHeader, body: &[u8], rules: &Rules) -> Result<i64, BatchError> {
+/// It is made twice, so that only a compacted topic pays for looking at keys.
+fn check_records<const REQUIRES_KEYS: bool>(
+    header: &BatchHeader,
+    body: &[u8],
+    rules: &Rules,
+) -> Result<i64, BatchError> {
+    let mut lacks_key = false;
     let (mut min_timestamp, mut max_timestamp) = (i64::MAX, NO_TIMESTAMP);
     for (record, index) in Records::new(header, body).zip(0..) {
         let record = record?;
@@ -134,41 +169,31 @@ fn check_records(header: &BatchHeader, body: &[u8], rules: &Rules) -> Result<i64
             let (index, delta) = (index as i32, record.offset as i32);
             return Err(BatchError::OffsetDelta { index, delta });
         }
+        lacks_key |= REQUIRES_KEYS && record.key.is_none();
         min_timestamp = min_timestamp.min(record.timestamp);
         max_timestamp = max_timestamp.max(record.timestamp);
     }
     let allowed = rules.timestamps();
-    // Kafka lets the flag pass, and clears it, if the time that it would give every record is allowed.
-    let claimed = header.max_timestamp();
-    if header.is_log_append_time() && (claimed == NO_TIMESTAMP || !allowed.contains(&claimed)) {
-        return Err(BatchError::LogAppendTime);
-    }
-    if !allowed.contains(&min_timestamp) || !allowed.contains(&max_timestamp) {
-        check_each_timestamp(header, body, allowed)?;
+    let is_timely = allowed.contains(&min_timestamp) && allowed.contains(&max_timestamp);
+    if !(is_timely || rules.log_append_time) || header.is_log_append_time() || lacks_key {
+        check_each_record(header, body, rules)?;
     }
     Ok(max_timestamp)
 }
 
 /// Finds the records to blame. There may be none, since a record without a timestamp is allowed.
 #[cold]
-fn check_each_timestamp(
-    header: &BatchHeader,
-    body: &[u8],
-    allowed: RangeInclusive<i64>,
-) -> Result<(), BatchError> {
-    let records: Vec<_> = Records::new(header, body)
-        .flatten()
-        .filter(|record| record.timestamp != NO_TIMESTAMP && !allowed.contains(&record.timestamp))
-        .map(|record| (record.offset as i32, record.timestamp))
-        .take(RECORD_ERRORS_MAX)
-        .collect();
-    if records.is_empty() {
+fn check_each_record(header: &BatchHeader, body: &[u8], rules: &Rules) -> Result<(), BatchError> {
+    let mut all = (Records::new(header, body).flatten())
+        .filter_map(|record| Some((record.offset as i32, rules.fault_of(header, &record)?)));
+    let faults: Vec<_> = all.by_ref().take(RECORD_ERRORS_MAX).collect();
+    if faults.is_empty() {
         return Ok(());
     }
-    let (earliest, latest) = allowed.into_inner();
-    Err(BatchError::Timestamps {
-        earliest,
-        latest,
-        records,
+    let has_bad_timestamp =
+        (faults.iter().copied().chain(all)).any(|(_, fault)| fault != RecordFault::NoKey);
+    Err(BatchError::Records {
+        faults,
+        has_bad_timestamp,
     })
 }

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, TryGetError};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 
-use crate::records::{BatchHeader, sequence_after};
+use crate::records::{BatchHeader, NO_TIMESTAMP, sequence_after};
 
 /// The most producers that a partition remembers: over two new ones a second for the default day
 /// that each is kept. Newcomers then wait, since forgetting a live producer would admit duplicates.
@@ -25,6 +25,7 @@ pub enum Verdict {
     Duplicate {
         base_offset: i64,
         last_offset: i64,
+        max_timestamp: i64,
     },
 }
 
@@ -68,6 +69,7 @@ struct Written {
     base_offset: i64,
     base_sequence: i32,
     last_offset_delta: i32,
+    max_timestamp: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -101,6 +103,7 @@ impl Producer {
         Some(Verdict::Duplicate {
             base_offset: same.base_offset,
             last_offset: same.base_offset + i64::from(same.last_offset_delta),
+            max_timestamp: same.max_timestamp,
         })
     }
 
@@ -112,6 +115,7 @@ impl Producer {
             out.put_i64(written.base_offset);
             out.put_i32(written.base_sequence);
             out.put_i32(written.last_offset_delta);
+            out.put_i64(written.max_timestamp);
         }
     }
 
@@ -131,6 +135,7 @@ impl Producer {
                 base_offset: input.try_get_i64()?,
                 base_sequence: input.try_get_i32()?,
                 last_offset_delta: input.try_get_i32()?,
+                max_timestamp: input.try_get_i64()?,
             };
         }
         Ok(producer)
@@ -198,6 +203,7 @@ impl Producers {
             base_offset: header.base_offset(),
             base_sequence: header.base_sequence(),
             last_offset_delta: header.last_offset_delta(),
+            max_timestamp: header.max_timestamp(),
         };
     }
 
@@ -215,6 +221,7 @@ impl Producers {
                     base_offset: -1,
                     base_sequence,
                     last_offset_delta: -1,
+                    max_timestamp: NO_TIMESTAMP,
                 };
                 producer.batch_count = 1;
             } else {

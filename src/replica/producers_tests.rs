@@ -16,6 +16,7 @@ fn duplicate(base_offset: i64, last_offset: i64) -> Result<Verdict, SequenceErro
     Ok(Verdict::Duplicate {
         base_offset,
         last_offset,
+        max_timestamp: 0,
     })
 }
 

@@ -6,7 +6,7 @@ use super::partition::Role;
 use super::{Partition, PartitionError};
 use crate::log::LogError;
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, Rule};
-use crate::records::ValidBatch;
+use crate::records::{NO_TIMESTAMP, ValidBatch};
 use crate::replica::{Leadership, OwnLog};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum Acks {
 #[derive(Clone, Copy, Debug)]
 pub struct Receipt {
     pub base_offset: i64,
+    /// [`NO_TIMESTAMP`] unless the topic has `LogAppendTime`.
+    pub append_time_ms: i64,
     end_offset: i64,
     epoch: LeaderEpoch,
     acks: Acks,
@@ -35,7 +37,7 @@ impl Partition {
     /// `is_overtaking` says that an earlier batch of its producer was refused before it got here.
     pub fn append(
         &self,
-        batch: ValidBatch,
+        mut batch: ValidBatch,
         acks: Acks,
         is_overtaking: bool,
     ) -> Result<Receipt, PartitionError> {
@@ -44,6 +46,11 @@ impl Partition {
             self.leader_epoch(),
             self.shard.io.wall_ms(),
         );
+        // Here and not where it was checked, so that times rise with offsets.
+        let is_stamped = self.log.config().log_append_time;
+        if is_stamped {
+            batch.set_append_time(now_ms);
+        }
         let is_overtaking = is_overtaking
             || self
                 .refusals
@@ -67,6 +74,10 @@ impl Partition {
         }
         appended.map(|appended| Receipt {
             base_offset: appended.base_offset,
+            append_time_ms: match is_stamped {
+                true => appended.max_timestamp,
+                false => NO_TIMESTAMP,
+            },
             end_offset: appended.end_offset,
             epoch,
             acks,

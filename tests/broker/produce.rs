@@ -3,15 +3,15 @@
 use std::io::Write;
 
 use kafka_protocol::ResponseError::{
-    InvalidProducerEpoch, InvalidTimestamp, OutOfOrderSequenceNumber,
+    InvalidProducerEpoch, InvalidTimestamp, OutOfOrderSequenceNumber, RequestTimedOut,
 };
 use kafka_protocol::messages::*;
 
-use crate::support::batch::{Batch, assert_same_records, numbered};
+use crate::support::batch::{Batch, Codec, assert_same_records, numbered};
 use crate::support::broker::Broker;
 use crate::support::client::{Client, batches_in, frame};
 use crate::support::requests::{self, LATEST, Topic};
-use crate::support::{KIB, wait_until};
+use crate::support::{KIB, MIB, wait_until};
 
 #[test]
 fn every_acks_setting_stores_and_only_0_gets_no_answer() {
@@ -296,4 +296,53 @@ fn a_response_blames_a_bounded_number_of_records() {
             .sum::<usize>(),
         1000
     );
+}
+
+#[test]
+fn a_retry_is_told_its_originals_append_time_after_a_crash_and_after_a_stop() {
+    let mut broker = Broker::new(2).started();
+    let settings = ["message.timestamp.type=LogAppendTime"];
+    let topic = broker.client().create_topic("dated", 1, &settings);
+    let batch = Batch::numbered(0..3, 10).by(5, 0, 0);
+    let original = broker.client().produce(&topic, 0, &batch);
+    let stored = broker.client().batches(&topic, 0);
+    assert_eq!(original.log_append_time_ms, stored[0].max_timestamp);
+    for end in [Broker::kill, Broker::stop] {
+        end(&mut broker);
+        broker.start();
+        assert_eq!(broker.client().produce(&topic, 0, &batch), original);
+        assert_eq!(broker.client().batches(&topic, 0), stored);
+    }
+}
+
+#[test]
+fn a_small_request_that_inflates_past_the_memory_limit_gets_through_by_retries() {
+    let broker = Broker::new(1)
+        .with(&[
+            "shard.memory.bytes=8388608",
+            "socket.request.max.bytes=1048576",
+        ])
+        .started();
+    let mut client = broker.client();
+    let topic = client.create_topic("inflated", 12, &["compression.type=uncompressed"]);
+    let mut records = numbered(0..1, 0);
+    records[0].value = Some(vec![0; MIB - KIB].into());
+    let batch = Batch::of(&records).compressed(Codec::Zstd).encode();
+    let mut unsent: Vec<i32> = (0..12).collect();
+    for left in [8, 4, 0] {
+        let request = requests::produce(&topic, unsent.iter().map(|&n| (n, batch.clone())));
+        let mut answers = client
+            .call(&request)
+            .responses
+            .remove(0)
+            .partition_responses;
+        answers.retain(|answer| answer.error_code != 0);
+        let codes: Vec<_> = answers.iter().map(|answer| answer.error_code).collect();
+        assert_eq!(codes, vec![RequestTimedOut.code(); left]);
+        unsent = answers.iter().map(|answer| answer.index).collect();
+    }
+    for partition in 0..12 {
+        assert_eq!(client.batches(&topic, partition)[0].codec(), Codec::None);
+        assert_same_records(&client.records(&topic, partition), &records, "inflated");
+    }
 }

@@ -2,7 +2,7 @@
 
 use flate2::{Compress, Crc, Decompress, FlushCompress, FlushDecompress, Status};
 
-use super::{Fault, Scratch, TRUNCATED, take, take_array};
+use super::{Fault, Part, Scratch, TRUNCATED, take, take_array};
 
 /// The two magic bytes and the deflate method.
 const MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
@@ -17,8 +17,11 @@ pub(super) fn decompressor() -> Decompress {
     Decompress::new(false)
 }
 
-pub(super) fn compressor() -> Compress {
-    Compress::new_gzip(flate2::Compression::default(), WINDOW_BITS)
+/// Kafka's level -1 is the default.
+pub(super) fn compressor(level: Option<i32>) -> Compress {
+    let level = level.and_then(|level| u32::try_from(level).ok());
+    let level = level.map(flate2::Compression::new).unwrap_or_default();
+    Compress::new_gzip(level, WINDOW_BITS)
 }
 
 pub(super) fn decompress(
@@ -94,15 +97,22 @@ fn crc32(bytes: &[u8]) -> u32 {
     crc.sum()
 }
 
-pub(super) fn compress(context: &mut Compress, plain: &[u8], out: &mut Scratch) {
-    context.reset();
+pub(super) fn compress(context: &mut Compress, part: &Part<'_>, out: &mut Scratch) {
+    if part.is_first() {
+        context.reset();
+    }
+    let flush = match part.is_last() {
+        true => FlushCompress::Finish,
+        false => FlushCompress::None,
+    };
+    let end = part.range.end;
     loop {
         let (read, written) = (context.total_in(), context.total_out());
         let status = context
-            .compress(&plain[read as usize..], out.room(1), FlushCompress::Finish)
+            .compress(&part.plain[read as usize..end], out.room(1), flush)
             .expect("deflate accepts any input");
         out.advance((context.total_out() - written) as usize);
-        if status == Status::StreamEnd {
+        if status == Status::StreamEnd || (!part.is_last() && context.total_in() == end as u64) {
             return;
         }
     }

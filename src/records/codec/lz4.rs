@@ -1,11 +1,12 @@
 //! The LZ4 frame format. The frame is read here so that blocks decode straight into the scratch.
 
+use lz4::block::{CompressionMode, compress_to_buffer};
 use lz4_flex::block::{
     CompressTable, compress_into_with_table, decompress_into, get_maximum_output_size,
 };
 use twox_hash::XxHash32;
 
-use super::{Fault, Scratch, take, take_array};
+use super::{Fault, Part, Scratch, take, take_array};
 
 const MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
 
@@ -30,6 +31,9 @@ const UNCOMPRESSED: u32 = 1 << 31;
 
 /// Each further byte of a match's length adds at most this much.
 const EXPANSION_MAX: usize = 255;
+
+/// Kafka takes this level for the fast compressor, and any other for that level of the thorough one.
+const FAST_LEVEL: i32 = 9;
 
 pub(super) fn decompress(mut input: &[u8], out: &mut Scratch) -> Result<(), Fault> {
     let (flags, block_bytes_max) = read_descriptor(&mut input)?;
@@ -98,18 +102,31 @@ fn descriptor_checksum(descriptor: &[u8]) -> u8 {
     (XxHash32::oneshot(0, descriptor) >> 8) as u8
 }
 
-pub(super) fn compress(table: &mut CompressTable, plain: &[u8], out: &mut Scratch) {
+pub(super) fn compress(
+    table: &mut CompressTable,
+    level: Option<i32>,
+    part: &Part<'_>,
+    out: &mut Scratch,
+) {
     let (size_code, block_bytes) = BLOCK_SIZES[0];
-    let descriptor = [VERSION_1 | INDEPENDENT_BLOCKS, size_code];
-    out.extend(&MAGIC);
-    out.extend(&descriptor);
-    out.extend(&[descriptor_checksum(&descriptor)]);
-    for chunk in plain.chunks(block_bytes) {
+    if part.is_first() {
+        let descriptor = [VERSION_1 | INDEPENDENT_BLOCKS, size_code];
+        out.extend(&MAGIC);
+        out.extend(&descriptor);
+        out.extend(&[descriptor_checksum(&descriptor)]);
+    }
+    for chunk in part.bytes().chunks(block_bytes) {
         let (word, block) = out
             .room(4 + get_maximum_output_size(chunk.len()))
             .split_at_mut(4);
-        let written = compress_into_with_table(chunk, block, table)
-            .expect("there is room for the worst case");
+        let written = match level {
+            None | Some(FAST_LEVEL) => compress_into_with_table(chunk, block, table).ok(),
+            Some(level) => {
+                let mode = CompressionMode::HIGHCOMPRESSION(level);
+                compress_to_buffer(chunk, Some(mode), false, block).ok()
+            }
+        };
+        let written = written.expect("there is room for the worst case");
         if written < chunk.len() {
             word.copy_from_slice(&(written as u32).to_le_bytes());
             out.advance(4 + written);
@@ -118,5 +135,7 @@ pub(super) fn compress(table: &mut CompressTable, plain: &[u8], out: &mut Scratc
             out.extend(chunk);
         }
     }
-    out.extend(&0_u32.to_le_bytes());
+    if part.is_last() {
+        out.extend(&0_u32.to_le_bytes());
+    }
 }

@@ -9,6 +9,7 @@ mod snappy;
 mod zstd;
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use super::BatchError;
@@ -16,6 +17,9 @@ use scratch::Scratch;
 
 /// The most that one batch may decompress to: 64 times the default limit on a compressed batch.
 pub const INFLATED_BYTES_MAX: usize = 64 << 20;
+
+/// What a high level of zstd takes beyond this is given back after each batch.
+const CONTEXT_KEPT_BYTES_MAX: usize = 32 << 20;
 
 /// The discriminants are the ids in a batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,6 +70,34 @@ impl FromStr for Compression {
             .into_iter()
             .find(known)
             .ok_or_else(|| UnknownCompression(name.to_owned()))
+    }
+}
+
+/// How to compress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding {
+    pub codec: Compression,
+    /// As in Kafka's `compression.*.level`. `None` is the codec's default.
+    pub level: Option<i32>,
+}
+
+/// The next stretch of a body that is compressed from its start to its end.
+pub(super) struct Part<'a> {
+    pub plain: &'a [u8],
+    pub range: Range<usize>,
+}
+
+impl Part<'_> {
+    fn bytes(&self) -> &[u8] {
+        &self.plain[self.range.clone()]
+    }
+
+    fn is_first(&self) -> bool {
+        self.range.start == 0
+    }
+
+    fn is_last(&self) -> bool {
+        self.range.end == self.plain.len()
     }
 }
 
@@ -144,7 +176,8 @@ impl Decompressor {
 #[derive(Default)]
 pub(super) struct Compressor {
     scratch: Scratch,
-    gzip: Option<flate2::Compress>,
+    /// With its level.
+    gzip: Option<(Option<i32>, flate2::Compress)>,
     snappy: Option<snap::raw::Encoder>,
     lz4: lz4_flex::block::CompressTable,
     zstd: Option<zstd::CCtx<'static>>,
@@ -153,26 +186,46 @@ pub(super) struct Compressor {
 impl Compressor {
     /// Compresses at the levels that Kafka's producer uses by default.
     pub fn compress<'a>(&'a mut self, codec: Compression, plain: &'a [u8]) -> &'a [u8] {
+        if codec == Compression::None {
+            return plain;
+        }
+        let range = 0..plain.len();
+        self.compress_part(Encoding { codec, level: None }, &Part { plain, range });
+        self.output()
+    }
+
+    /// Adds to the output. A first part starts it afresh.
+    pub fn compress_part(&mut self, Encoding { codec, level }: Encoding, part: &Part<'_>) {
         let out = &mut self.scratch;
-        out.shrink();
-        out.clear();
+        if part.is_first() {
+            out.shrink();
+            out.clear();
+        }
         match codec {
-            Compression::None => return plain,
+            Compression::None => out.extend(part.bytes()),
             Compression::Gzip => {
-                gzip::compress(self.gzip.get_or_insert_with(gzip::compressor), plain, out);
+                self.gzip.take_if(|(made_for, _)| *made_for != level);
+                let make = || (level, gzip::compressor(level));
+                gzip::compress(&mut self.gzip.get_or_insert_with(make).1, part, out);
             }
             Compression::Snappy => {
-                snappy::compress(
-                    self.snappy.get_or_insert_with(snap::raw::Encoder::new),
-                    plain,
-                    out,
-                );
+                let encoder = self.snappy.get_or_insert_with(snap::raw::Encoder::new);
+                snappy::compress(encoder, part, out);
             }
-            Compression::Lz4 => lz4::compress(&mut self.lz4, plain, out),
+            Compression::Lz4 => lz4::compress(&mut self.lz4, level, part, out),
             Compression::Zstd => {
-                zstd::compress(self.zstd.get_or_insert_with(zstd::CCtx::create), plain, out);
+                let context = self.zstd.get_or_insert_with(zstd::CCtx::create);
+                zstd::compress(context, level, part, out);
             }
         }
-        out.filled()
+    }
+
+    pub fn output(&self) -> &[u8] {
+        self.scratch.filled()
+    }
+
+    pub fn shrink(&mut self) {
+        self.scratch.shrink();
+        (self.zstd).take_if(|context| context.sizeof() > CONTEXT_KEPT_BYTES_MAX);
     }
 }

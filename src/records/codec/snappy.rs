@@ -2,7 +2,7 @@
 
 use snap::raw::{Decoder, Encoder, decompress_len, max_compress_len};
 
-use super::{Fault, Scratch, take, take_array};
+use super::{Fault, Part, Scratch, take, take_array};
 
 const XERIAL_MAGIC: &[u8; 8] = b"\x82SNAPPY\0";
 const XERIAL_VERSION: i32 = 1;
@@ -43,11 +43,13 @@ fn decompress_block(block: &[u8], out: &mut Scratch) -> Result<(), Fault> {
 }
 
 /// Writes xerial's shape, which every client reads.
-pub(super) fn compress(encoder: &mut Encoder, plain: &[u8], out: &mut Scratch) {
-    out.extend(XERIAL_MAGIC);
-    out.extend(&XERIAL_VERSION.to_be_bytes());
-    out.extend(&XERIAL_VERSION.to_be_bytes());
-    for chunk in plain.chunks(XERIAL_CHUNK_BYTES) {
+pub(super) fn compress(encoder: &mut Encoder, part: &Part<'_>, out: &mut Scratch) {
+    if part.is_first() {
+        out.extend(XERIAL_MAGIC);
+        out.extend(&XERIAL_VERSION.to_be_bytes());
+        out.extend(&XERIAL_VERSION.to_be_bytes());
+    }
+    for chunk in part.bytes().chunks(XERIAL_CHUNK_BYTES) {
         let (length, block) = out.room(4 + max_compress_len(chunk.len())).split_at_mut(4);
         let written = encoder
             .compress(chunk, block)

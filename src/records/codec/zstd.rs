@@ -1,14 +1,20 @@
 //! Zstandard. Each frame is decoded in one call, with the scratch as its window, so the context
 //! allocates nothing whatever window the frame declares.
 
-use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
-use zstd::zstd_safe::{self, ErrorCode, FrameHeaderStatus};
+use zstd::zstd_safe::zstd_sys::{ZSTD_EndDirective, ZSTD_ErrorCode};
+use zstd::zstd_safe::{
+    self, CParameter, ErrorCode, FrameHeaderStatus, InBuffer, OutBuffer, ResetDirective,
+};
 pub(super) use zstd::zstd_safe::{CCtx, DCtx};
 
-use super::{Fault, INFLATED_BYTES_MAX, Scratch, TRUNCATED, take};
+use super::{Fault, INFLATED_BYTES_MAX, Part, Scratch, TRUNCATED, take};
 
 /// Streaming decoders, Kafka's and its consumers' among them, refuse a larger window.
 const WINDOW_BYTES_MAX: u64 = 128 << 20;
+
+/// Higher levels would take a larger window, and up to 700 MiB for their tables.
+const FRUGAL_LEVEL_MAX: i32 = 19;
+const FRUGAL_WINDOW_LOG: u32 = 23;
 
 const OUTPUT_FULL: ErrorCode =
     (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as ErrorCode).wrapping_neg();
@@ -51,10 +57,42 @@ fn malformed(code: ErrorCode) -> Fault {
     Fault::Malformed(zstd_safe::get_error_name(code))
 }
 
-pub(super) fn compress(context: &mut CCtx<'_>, plain: &[u8], out: &mut Scratch) {
-    let room = out.room(zstd_safe::compress_bound(plain.len()));
-    let written = context
-        .compress(room, plain, zstd_safe::CLEVEL_DEFAULT)
-        .expect("there is room for the worst case");
-    out.advance(written);
+pub(super) fn compress(
+    context: &mut CCtx<'_>,
+    level: Option<i32>,
+    part: &Part<'_>,
+    out: &mut Scratch,
+) {
+    let level = level.unwrap_or(zstd_safe::CLEVEL_DEFAULT);
+    if part.is_first() && part.is_last() {
+        let room = out.room(zstd_safe::compress_bound(part.plain.len()));
+        let written = context.compress(room, part.plain, level);
+        return out.advance(written.expect("there is room for the worst case"));
+    }
+    if part.is_first() {
+        begin_stream(context, level, part.plain.len()).expect("the parameters are in range");
+    }
+    let directive = match part.is_last() {
+        true => ZSTD_EndDirective::ZSTD_e_end,
+        false => ZSTD_EndDirective::ZSTD_e_continue,
+    };
+    let mut input = InBuffer::around(part.bytes());
+    loop {
+        let mut output = OutBuffer::around(out.room(CCtx::out_size()));
+        let unflushed = context.compress_stream2(&mut output, &mut input, directive);
+        let (unflushed, written) = (unflushed.expect("zstd accepts any input"), output.pos());
+        out.advance(written);
+        if input.pos() == part.range.len() && (unflushed == 0 || !part.is_last()) {
+            return;
+        }
+    }
+}
+
+fn begin_stream(context: &mut CCtx<'_>, level: i32, bytes: usize) -> zstd_safe::SafeResult {
+    context.reset(ResetDirective::SessionAndParameters)?;
+    context.set_parameter(CParameter::CompressionLevel(level))?;
+    if level > FRUGAL_LEVEL_MAX {
+        context.set_parameter(CParameter::WindowLog(FRUGAL_WINDOW_LOG))?;
+    }
+    context.set_pledged_src_size(Some(bytes as u64))
 }

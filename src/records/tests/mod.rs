@@ -3,6 +3,7 @@
 mod codecs;
 mod filter;
 mod properties;
+mod recompression;
 mod refusals;
 
 use bytes::Bytes;
@@ -18,6 +19,8 @@ const RULES: Rules = Rules {
     now_ms: NOW,
     timestamp_before_max_ms: i64::MAX,
     timestamp_after_max_ms: HOUR,
+    log_append_time: false,
+    requires_keys: false,
     zstd_allowed: true,
 };
 

@@ -322,3 +322,31 @@ fn a_partial_second_batch_is_left_out() {
     let batch = good().then(&good().cut(70).0).validate(&RULES).unwrap();
     assert_eq!(batch.to_bytes(), good().0);
 }
+
+#[test]
+fn a_compacted_topic_blames_each_keyless_record_and_a_bad_timestamp_decides_the_code() {
+    let rules = Rules {
+        requires_keys: true,
+        ..RULES
+    };
+    let refusal = |records: &[(bool, i64)]| {
+        let mut builder = BatchBuilder::new(Compression::Lz4);
+        for &(has_key, timestamp) in records {
+            builder.push(timestamp, has_key.then_some(&[][..]), None, &[]);
+        }
+        let error = Raw(builder.finish().to_bytes().into())
+            .validate(&rules)
+            .err()?;
+        let blamed = error.record_errors().into_iter().map(|it| it.batch_index);
+        Some((error.error_code().code(), blamed.collect::<Vec<_>>()))
+    };
+    assert_eq!(refusal(&[(true, NOW)]), None);
+    assert_eq!(
+        refusal(&[(false, FAR_FUTURE), (true, NOW), (false, NOW)]),
+        Some((INVALID_RECORD, vec![0, 2]))
+    );
+    let mut many = vec![(false, NOW); 2 * RECORD_ERRORS_MAX];
+    many.push((true, FAR_FUTURE));
+    let listed = (0..RECORD_ERRORS_MAX as i32).collect();
+    assert_eq!(refusal(&many), Some((INVALID_TIMESTAMP, listed)));
+}

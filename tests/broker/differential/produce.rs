@@ -1,5 +1,7 @@
 //! Scripts for Produce and InitProducerId.
 
+mod topic_settings;
+
 use bytes::BufMut;
 use kafka_protocol::messages::*;
 
@@ -32,6 +34,12 @@ pub fn produce(probe: &mut Probe) {
     }
     addressing(probe, &topic);
     idempotence(probe, &topic);
+    // Each of these makes topics, which takes Kafka a while.
+    if [6, 8, 13].contains(&probe.step()) {
+        topic_settings::keys(probe);
+        topic_settings::append_time(probe);
+        topic_settings::compression(probe);
+    }
     // What was stored has to be the same too, byte for byte.
     let stored = probe
         .client

@@ -54,6 +54,8 @@ pub fn fetch(probe: &mut Probe) {
     probe.ask("no partitions", from(&[]));
     probe.ask("no topics", from(&[]).with_topics(Vec::new()));
     probe.ask("zstd", from(&[(3, 0)]));
+    let zstd = probe.topic("fetched-zstd", 1, &["compression.type=zstd"]);
+    probe.ask("a zstd topic", requests::fetch(&zstd, [(0, 0)]));
     probe.ask(
         "read committed",
         from(&[(0, 6), (2, 0), (1, 99)]).with_isolation_level(1),
@@ -171,6 +173,12 @@ pub fn list_offsets(probe: &mut Probe) {
         probe.ask(&format!("time {time}"), at(*START_MS + time));
     }
     probe.ask("read committed", at(LATEST).with_isolation_level(1));
+    for timestamp in [EARLIEST, MAX_TIMESTAMP, -4, 0] {
+        let request = at(timestamp).with_isolation_level(1).with_timeout_ms(0);
+        probe.ask(&format!("read committed, {timestamp}"), request);
+    }
+    probe.ask("as a debugger", at(LATEST).with_replica_id(BrokerId(-2)));
+    odd_timestamps(probe);
     probe.ask(
         "unknown partitions",
         requests::list_offsets(&topic, [(2, LATEST), (0, LATEST), (-1, LATEST)]),
@@ -188,6 +196,27 @@ pub fn list_offsets(probe: &mut Probe) {
         let mut request = at(LATEST);
         request.topics[0].partitions[0].current_leader_epoch = epoch;
         probe.ask(&format!("leader epoch {epoch}"), request);
+    }
+}
+
+/// Partition 0 has no timestamps, and partition 1 has its largest in two segments.
+fn odd_timestamps(probe: &mut Probe) {
+    let topic = probe.topic("odd", 2, &["segment.bytes=1048576"]);
+    let mut untimed = numbered(0..2, 10);
+    untimed.iter_mut().for_each(|record| record.timestamp = -1);
+    probe.client.append(&topic, 0, &untimed);
+    let mut large = numbered(0..4, 300_000);
+    for (record, time) in large.iter_mut().zip([10, 20, 20, 15]) {
+        record.timestamp = *START_MS + time;
+    }
+    probe.client.append_in_batches(&topic, 1, &large, 2);
+    for (case, timestamp) in [
+        ("largest", MAX_TIMESTAMP),
+        ("zero", 0),
+        ("between", *START_MS + 15),
+    ] {
+        let request = requests::list_offsets(&topic, [(0, timestamp), (1, timestamp)]);
+        probe.ask(&format!("odd timestamps, {case}"), request);
     }
 }
 
