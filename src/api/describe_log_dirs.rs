@@ -52,7 +52,8 @@ pub(super) async fn handle(
     let describe = |dir: &PathBuf| {
         let result =
             DescribeLogDirsResult::default().with_log_dir(dir.display().to_string().into());
-        let Ok(space) = shard.io.driver().space(dir) else {
+        let is_online = !shard.storage.has_failed(dir);
+        let Some(Ok(space)) = is_online.then(|| shard.io.driver().space(dir)) else {
             return result.with_error_code(ResponseError::KafkaStorageError.code());
         };
         let topics = dirs.remove(dir).into_iter().flatten();

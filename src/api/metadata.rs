@@ -160,7 +160,10 @@ fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
 
 fn describe_partition(view: &View, state: &PartitionState) -> MetadataResponsePartition {
     let is_serving = |id: &BrokerId| view.brokers.serving(*id).is_some();
-    let offline = state.replicas.iter().filter(|id| !is_serving(id));
+    let offline = state
+        .replicas
+        .iter()
+        .filter(|id| !is_serving(id) || state.offline.contains(id));
     let leader = state.leader.filter(is_serving);
     let mut partition = MetadataResponsePartition::default()
         .with_leader_id(leader.map_or(-1, |id| id.0).into())
@@ -169,7 +172,7 @@ fn describe_partition(view: &View, state: &PartitionState) -> MetadataResponsePa
         .with_isr_nodes(wire_brokers(&state.isr))
         .with_offline_replicas(offline.map(|id| id.0.into()).collect());
     // Clients of version 0 expect every replica to be among the brokers.
-    if view.version == 0 && !partition.offline_replicas.is_empty() {
+    if view.version == 0 && !state.replicas.iter().all(is_serving) {
         partition
             .replica_nodes
             .retain(|id| is_serving(&BrokerId(id.0)));

@@ -11,7 +11,7 @@ use futures::channel::oneshot;
 use futures::future::join_all;
 use futures::lock::Mutex;
 
-use super::Dirs;
+use super::dirs::{Dirs, Health};
 use super::placement::Placement;
 use super::replicas::{DirName, Plan, Replicas};
 use super::shards::Shards;
@@ -32,7 +32,9 @@ pub struct Shared {
     pub io: Io,
     pub config: Arc<Config>,
     pub shards: Shards,
+    /// Those that worked at the start.
     pub dirs: Vec<PathBuf>,
+    pub health: Health,
     pub replicas: RefCell<Replicas>,
     /// Held from the making of a plan until the shards have it.
     membership: Mutex<Membership>,
@@ -58,7 +60,13 @@ impl Deref for ShardHost {
 }
 
 impl ShardHost {
-    pub fn new(io: Io, config: Arc<Config>, shards: Shards, dirs: Dirs) -> ShardHost {
+    pub fn new(
+        io: Io,
+        config: Arc<Config>,
+        shards: Shards,
+        dirs: Dirs,
+        health: Health,
+    ) -> ShardHost {
         let placement = Placement::new(dirs.of_shards, dirs.shared, dirs.paths.len());
         ShardHost(Rc::new(Shared {
             replicas: RefCell::new(Replicas::new(config.clone(), dirs.paths.clone(), placement)),
@@ -66,6 +74,7 @@ impl ShardHost {
             config,
             shards,
             dirs: dirs.paths,
+            health,
             membership: Mutex::default(),
             deletions: Cell::new(0),
             deletion_done: Signal::default(),
@@ -111,9 +120,14 @@ impl ShardHost {
         if !plan.added.is_empty() {
             let added = self.shards.each(|id| {
                 let specs = plan.added.remove(&id).unwrap_or_default();
-                |shard| async move {
+                let needs_files = self.health.needs_empty_logs();
+                move |shard| async move {
                     for spec in specs {
-                        shard.add_partition(spec.id, Log::empty(&shard.storage, spec));
+                        let (id, log) = (spec.id, Log::empty(&shard.storage, spec));
+                        shard.add_partition(id, log.clone());
+                        if needs_files {
+                            log.make_files();
+                        }
                     }
                 }
             });
@@ -147,8 +161,13 @@ impl ShardHost {
         let host = self.clone();
         self.io.spawn(async move {
             let dirs = join_all(retired).await.into_iter().flatten().flatten();
-            // A new log must never start among an old one's files.
+            // A new log must never start among an old one's files. None starts in a failed directory.
+            let dirs = dirs.filter(|(dir, _)| !host.health.has_failed(dir));
             for (dir, error) in trash::clear(&host.io, dirs.collect()).await {
+                let data_dir = dir.parent().expect("a partition is in a data directory");
+                if !host.probe(data_dir).await {
+                    continue;
+                }
                 tracing::error!(
                     "cannot move {dir:?} away, so its name is out of use until a restart: {error}"
                 );

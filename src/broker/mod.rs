@@ -1,6 +1,7 @@
 //! Puts the broker together, starts it and stops it, on the control thread. Only `process` calls
 //! the operating system itself; the rest goes through `Io`.
 
+mod dirs;
 mod host;
 mod listener;
 mod marker;
@@ -11,7 +12,6 @@ mod replicas;
 mod shards;
 mod trash;
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -21,10 +21,12 @@ use crate::api::Node;
 use crate::cluster::{Cluster, ClusterHandle, Identity, Running};
 use crate::config::Config;
 use crate::io::{Io, Mailboxes};
-use crate::metadata::{BrokerEpoch, ClusterId, DirectoryId};
+use crate::metadata::{BrokerEpoch, ClusterId};
 use crate::replication;
 use crate::shard::Shard;
 use crate::store::Store;
+pub use dirs::Dirs;
+use dirs::Health;
 use host::ShardHost;
 pub use listener::Listener;
 use marker::Marker;
@@ -50,16 +52,6 @@ pub struct Parts {
     /// Over all shards.
     pub open_files_max: usize,
     pub connections_max: usize,
-}
-
-/// The data directories. They exist, and are named by their place in `paths`.
-pub struct Dirs {
-    pub paths: Vec<PathBuf>,
-    pub ids: Vec<DirectoryId>,
-    /// Those of `log.dirs`.
-    pub shared: Vec<usize>,
-    /// For each shard, the one that is its own.
-    pub of_shards: Vec<Option<usize>>,
 }
 
 pub struct Broker {
@@ -88,9 +80,10 @@ impl Broker {
         cluster.check_id_is_free(&identity).await?;
         (parts.stamp)(cluster_id)?;
 
-        let shards = Shards::install(parts.mailboxes, &config, parts.open_files_max).await;
+        let health = Health::of(&parts.dirs);
+        let shards = Shards::install(parts.mailboxes, &config, &health, parts.open_files_max).await;
         let marker = Marker::take(&io, &parts.dirs.paths).await?;
-        let host = ShardHost::new(io, config.clone(), shards.clone(), parts.dirs);
+        let host = ShardHost::new(io, config.clone(), shards.clone(), parts.dirs, health);
         let routes = (host.recover(cluster.topics(), cluster.deleted_topics())).await?;
         if let Some(marker) = marker {
             let is_held = |id| host.holds(id);
@@ -99,7 +92,7 @@ impl Broker {
 
         let installed = shards.each(|_| {
             let (handle, credentials) = (handle.clone(), cluster.credentials());
-            let (endpoint, dirs) = (identity.client.clone(), host.dirs.clone());
+            let (endpoint, dirs) = (identity.client.clone(), host.health.paths());
             move |shard| async move {
                 Shard::start_timers(&shard);
                 if let Some(credentials) = credentials {
@@ -110,6 +103,7 @@ impl Broker {
             }
         });
         installed.await;
+        host.watch_dirs();
         host.open(cluster.members(), routes).await;
 
         let clean_epoch = identity.clean_epoch;
@@ -151,12 +145,19 @@ impl Broker {
             unclosed == 0,
             "{unclosed} partitions could not be closed; the next start recovers them from the journals"
         );
-        let stopping = shards.each(|_| |shard| async move { shard.storage.stop_journal().await });
+        let stopping = shards.each(|_| |shard| async move { shard.storage.stop_journals().await });
         let stopped: Result<(), _> = stopping.await.into_iter().collect();
         stopped.context("cannot empty a journal")?;
-        if let Some(epoch) = epoch {
+        let offline = shards.each(|_| |shard| async move { shard.offline_count() });
+        let offline: usize = offline.await.into_iter().sum();
+        let mut working = (self.host.dirs.iter()).filter(|dir| !self.host.health.has_failed(dir));
+        if offline > 0 {
+            tracing::warn!(
+                "{offline} partitions are offline, so this stop does not count as clean"
+            );
+        } else if let Some((epoch, dir)) = epoch.zip(working.next()) {
             let marker = Marker::new(epoch, shards.log_ends().await);
-            if let Err(error) = marker.write(&self.host.io, &self.host.dirs[0]).await {
+            if let Err(error) = marker.write(&self.host.io, dir).await {
                 tracing::warn!("cannot record that this stop was clean: {error}");
             }
         }

@@ -16,6 +16,8 @@ pub struct Placement {
     own_dirs: Vec<Option<usize>>,
     /// For the other shards.
     shared_dirs: Vec<usize>,
+    /// Those that have not failed.
+    working_dirs: Vec<usize>,
     shard_loads: Vec<usize>,
     dir_loads: Vec<usize>,
 }
@@ -26,17 +28,37 @@ impl Placement {
         shared_dirs: Vec<usize>,
         dir_count: usize,
     ) -> Placement {
+        let working_dirs: Vec<usize> = (0..dir_count).collect();
         Placement {
             shard_loads: vec![0; own_dirs.len()],
             dir_loads: vec![0; dir_count],
             own_dirs,
-            shared_dirs,
+            shared_dirs: match shared_dirs.is_empty() {
+                true => working_dirs.clone(),
+                false => shared_dirs,
+            },
+            working_dirs,
         }
     }
 
-    pub fn journal_dir(&self, shard: ShardId) -> usize {
-        self.own_dirs[shard.index()]
-            .unwrap_or(self.shared_dirs[shard.index() % self.shared_dirs.len()])
+    /// Where a shard's new partitions go.
+    pub fn dirs_of(&self, shard: ShardId) -> Vec<usize> {
+        self.own_dirs[shard.index()].map_or_else(|| self.shared_dirs.clone(), |own| vec![own])
+    }
+
+    /// Puts nothing more in a directory that has failed, unless it is the last.
+    pub fn avoid(&mut self, failed: usize) {
+        if self.working_dirs == [failed] {
+            return;
+        }
+        self.working_dirs.retain(|dir| *dir != failed);
+        self.shared_dirs.retain(|dir| *dir != failed);
+        if self.shared_dirs.is_empty() {
+            self.shared_dirs.clone_from(&self.working_dirs);
+        }
+        for own in &mut self.own_dirs {
+            own.take_if(|dir| *dir == failed);
+        }
     }
 
     /// Places more of one topic's partitions beside those that are `placed`, given the directory
@@ -121,6 +143,18 @@ mod tests {
             })
         });
         assert_eq!(place(&mut placement, &[None; 3]), [(1, 0), (0, 0), (1, 0)]);
+    }
+
+    #[test]
+    fn a_failed_directory_gets_nothing_new_while_another_works() {
+        for (failed, working) in [(0, 1), (1, 0)] {
+            let mut placement = Placement::new(vec![None, Some(1)], vec![0], 2);
+            let expected = [(0, working), (1, working)];
+            for dir in [failed, working] {
+                placement.avoid(dir);
+                assert_eq!(place(&mut placement, &[None; 2]), expected);
+            }
+        }
     }
 
     #[test]

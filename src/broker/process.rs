@@ -17,10 +17,10 @@ use socket2::{Domain, Socket, Type};
 use super::{Broker, Dirs, Listener, Parts};
 use crate::cluster::OpenError;
 use crate::config::{Config, Endpoint};
-use crate::datadir::{DataDirs, Home};
+use crate::datadir::{DataDirs, Home, STAMP_FILE};
 use crate::metadata::ClusterId;
 use crate::runtime;
-use crate::store::{EmbeddedStore, Store, ZooKeeperStore};
+use crate::store::{MirroredStore, Store, ZooKeeperStore};
 
 /// Shares of the process's file descriptors. The rest is for other brokers, and for files that
 /// are open briefly.
@@ -51,8 +51,8 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
     let replication = replication.transpose()?;
     let mailboxes = runtime::start(&config.shards)?;
     let (locks, store) = open_store(&config)?;
-    let (dirs, stamped) = (describe(&config, &locks)?, locks.cluster_id());
-    let refusal = refusal_of_store(&config, &locks)?;
+    let (dirs, stamped) = (describe(&config, &locks), locks.cluster_id());
+    let refusal = refusal_of_store(&config, &locks);
 
     let locks = Rc::new(RefCell::new(locks));
     let to_stamp = locks.clone();
@@ -145,39 +145,40 @@ fn bind(endpoint: &Endpoint, [send, receive]: [Option<usize>; 2]) -> io::Result<
 }
 
 fn open_store(config: &Config) -> anyhow::Result<(DataDirs, Rc<dyn Store>)> {
-    let lock = |home| DataDirs::lock(&config.data_dirs(), config.node_id, home);
+    let lock = |home| DataDirs::lock(&config.data_dirs(), config.node_id, home, &config.lost_dirs);
     if let Some(cluster) = &config.cluster {
         let dirs = lock(Home::ZooKeeper)?;
         let store = ZooKeeperStore::connect(cluster, dirs.cluster_id().is_none())?;
         return Ok((dirs, Rc::new(store)));
     }
-    // The store is in a directory, which only a stamp makes ours.
+    // The store is in the directories, which only a stamp makes ours.
     let mut dirs = lock(Home::Embedded)?;
     dirs.stamp(dirs.cluster_id().unwrap_or_else(ClusterId::random))?;
-    let store = EmbeddedStore::open(&dirs.metadata_path()?);
-    let store = store.context(refusal_of_store(config, &dirs)?)?;
+    let store = MirroredStore::open(&dirs.metadata_copies());
+    let store = store.context(refusal_of_store(config, &dirs))?;
     Ok((dirs, Rc::new(store)))
 }
 
-fn refusal_of_store(config: &Config, dirs: &DataDirs) -> anyhow::Result<String> {
-    Ok(match &config.cluster {
-        Some(cluster) => format!("cannot use ZooKeeper at {}", cluster.zookeeper_connect),
-        None => format!(
-            "cannot use the metadata store {}",
-            dirs.metadata_path()?.display()
-        ),
-    })
+fn refusal_of_store(config: &Config, dirs: &DataDirs) -> String {
+    if let Some(cluster) = &config.cluster {
+        return format!("cannot use ZooKeeper at {}", cluster.zookeeper_connect);
+    }
+    let copies = dirs.metadata_copies().into_iter();
+    let copies: Vec<_> = copies.map(|(_, path)| path.display().to_string()).collect();
+    format!("cannot use the metadata store {}", copies.join(", "))
 }
 
-fn describe(config: &Config, dirs: &DataDirs) -> anyhow::Result<Dirs> {
-    let index_of =
-        |path: &PathBuf| (dirs.index_of(path)).with_context(|| format!("{path:?} has moved"));
+fn describe(config: &Config, dirs: &DataDirs) -> Dirs {
+    let index_of = |path: &PathBuf| dirs.index_of(path);
     let of_shards = config.shards.iter();
-    let of_shards = of_shards.map(|shard| shard.log_dir.as_ref().map(index_of).transpose());
-    Ok(Dirs {
+    let of_shards = of_shards.map(|shard| shard.log_dir.as_ref().and_then(index_of));
+    Dirs {
         paths: dirs.paths().to_vec(),
         ids: dirs.ids().to_vec(),
-        shared: (config.log_dirs.iter().map(index_of)).collect::<Result<_, _>>()?,
-        of_shards: of_shards.collect::<Result<_, _>>()?,
-    })
+        shared: config.log_dirs.iter().filter_map(index_of).collect(),
+        of_shards: of_shards.collect(),
+        offline: dirs.offline_paths(),
+        has_lost_any: dirs.has_lost_any(),
+        probe_file: Some(STAMP_FILE),
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
+use super::dirs::Health;
 use crate::config::Config;
 use crate::io::{Mailboxes, ShardId};
 use crate::log::{Storage, StorageConfig};
@@ -19,18 +20,23 @@ impl Shards {
     pub async fn install(
         mailboxes: Mailboxes,
         config: &Arc<Config>,
+        health: &Health,
         open_files_max: usize,
     ) -> Shards {
         let shard_count = config.shards.len();
         let install = |id| {
-            let config = config.clone();
+            let (config, flags) = (config.clone(), health.flags.clone());
             mailboxes.run(id, move |mesh| async move {
                 let storage = StorageConfig {
                     open_files_max: open_files_max / shard_count,
                     disk_reserve_bytes: config.disk_reserve_bytes,
                     shard_count,
                 };
-                Shard::install(&mesh, config, Storage::new(mesh.io().clone(), storage));
+                let storage = Storage::new(mesh.io().clone(), storage);
+                for (dir, has_failed) in flags {
+                    storage.add_dir(dir, has_failed);
+                }
+                Shard::install(&mesh, config, storage);
             })
         };
         join_all(mailboxes.shards().map(install)).await;

@@ -32,7 +32,7 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("zookeeper.ssl.client.enable", "false", NO_TLS),
     ("zookeeper.set.acl", "false", "ZooKeeper's nodes get no ACLs, so they would not be protected"),
     ("leader.replication.throttled.rate", "9223372036854775807", "only follower.replication.throttled.rate slows a reassignment"),
-    ("metadata.log.dir", "", "the metadata store lives in ZooKeeper or in the first of log.dirs"),
+    ("metadata.log.dir", "", "the metadata store lives in ZooKeeper or in each of log.dirs"),
     ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
     ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
     ("transaction.two.phase.commit.enable", "false", "transactions are not supported"),

@@ -15,8 +15,8 @@ mod value;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::metadata::BrokerId;
 pub use crate::metadata::Endpoint;
+use crate::metadata::{BrokerId, DirectoryId};
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
 pub use shards::{SHARDS_MAX, ShardConfig};
@@ -64,6 +64,8 @@ pub struct Config {
     pub controlled_shutdown: bool,
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
+    /// Data directories that the operator has given up for good.
+    pub lost_dirs: Vec<DirectoryId>,
     pub disk_reserve_bytes: u64,
     pub retention_check_interval: Duration,
     pub checkpoint_interval: Duration,
@@ -147,6 +149,11 @@ impl Config {
             ) as u64),
             controlled_shutdown: flag("controlled.shutdown.enable"),
             log_dirs: list(&text("log.dirs")).map(PathBuf::from).collect(),
+            lost_dirs: (list(&text("lost.directory.ids")).map(str::parse))
+                .collect::<Result<_, _>>()
+                .map_err(|_| {
+                    sources.invalid("lost.directory.ids", "not a list of directory ids")
+                })?,
             disk_reserve_bytes: int("log.disk.reserve.bytes") as u64,
             retention_check_interval: millis("log.retention.check.interval.ms"),
             checkpoint_interval: millis("log.flush.offset.checkpoint.interval.ms"),

@@ -70,6 +70,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["advertised.listeners"], Text, ""),
     broker(&["listener.security.protocol.map"], Text, ""),
     broker(&["log.dirs", "log.dir"], Text, "./data"),
+    broker(&["lost.directory.ids"], Text, ""),
     broker(&["log.disk.reserve.bytes"], Int(0, LONG), "134217728"),
     broker(&["log.retention.check.interval.ms"], Int(1, LONG), "300000"),
     broker(&["log.flush.offset.checkpoint.interval.ms"], Int(1, INT), "60000"),

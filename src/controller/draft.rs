@@ -41,6 +41,10 @@ impl<'a> Draft<'a> {
         self.elect();
         self.complete_reassignment();
         self.plan_move();
+        let PartitionState {
+            offline, replicas, ..
+        } = &mut self.state;
+        offline.retain(|id| replicas.contains(id));
         let min_isr = self.state.min_isr(self.configured_min_isr());
         if self.state.isr.len() >= min_isr.max(1) || !Rule::EligibleLeaders.holds() {
             // Commits go on without the others, so they fall behind.
@@ -89,9 +93,17 @@ impl<'a> Draft<'a> {
         }
     }
 
+    pub fn take_offline(&mut self, id: BrokerId) {
+        self.distrust(id);
+        if !self.state.offline.contains(&id) {
+            self.state.offline.push(id);
+        }
+    }
+
     /// If it leads again it does so in a new epoch, since offsets that it gave out before may
     /// come to name other records.
     pub fn restart(&mut self, id: BrokerId, is_clean: bool) {
+        remove(&mut self.state.offline, id);
         self.leave(id);
         if self.state.replicas == [id] {
             // There is no better copy.
@@ -136,6 +148,7 @@ impl<'a> Draft<'a> {
                 proposal.joining.contains(&(id, broker.epoch)) || !Rule::CheckBrokerEpochs.holds()
             };
             state.replicas.contains(&id)
+                && !state.offline.contains(&id)
                 && self.status(id) == BrokerStatus::Live
                 && self.brokers.get(&id).is_some_and(is_same_run)
         };

@@ -38,7 +38,11 @@ impl Controller {
     pub fn propose_isr(&mut self, from: BrokerId, proposals: &[IsrProposal]) {
         for proposal in proposals {
             let is_current = |state: &PartitionState| {
-                state.leader == Some(from)
+                let may_send = match proposal.intent {
+                    IsrIntent::Resign => state.replicas.contains(&from),
+                    _ => state.leader == Some(from),
+                };
+                may_send
                     && state.leader_epoch == proposal.leader_epoch
                     && state.partition_epoch == proposal.partition_epoch
             };
@@ -48,7 +52,7 @@ impl Controller {
                     match proposal.intent {
                         IsrIntent::Change => draft.change_isr(proposal),
                         IsrIntent::HandOver => draft.hand_over(),
-                        IsrIntent::Resign => draft.distrust(from),
+                        IsrIntent::Resign => draft.take_offline(from),
                     }
                 });
             }

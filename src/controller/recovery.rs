@@ -111,7 +111,8 @@ impl Controller {
             .candidates
             .retain(|id, _| state.replicas.contains(id) && self.image.is_live(*id));
         for &broker in state.replicas.iter().filter(|&&id| self.image.is_live(id)) {
-            recovery.candidates.entry(broker).or_default();
+            let candidate = recovery.candidates.entry(broker).or_default();
+            candidate.end.take_if(|_| state.offline.contains(&broker));
         }
         let may_lose = recovery.is_forced || self.log_config(topic).unclean_leader_election;
         if recovery.candidates.is_empty() || !(may_lose || recovery.covers_last_known(state)) {

@@ -4,6 +4,7 @@
 //! Missing data is never taken for empty logs. Reopening the same directories writes nothing,
 //! and so works on a full disk.
 
+mod absent;
 mod dir;
 mod stamp;
 #[cfg(test)]
@@ -12,12 +13,13 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use crate::metadata::{BrokerId, ClusterId, DirectoryId};
+use absent::Absent;
 use dir::Dir;
-pub use stamp::Home;
 use stamp::Stamp;
+pub use stamp::{FILE as STAMP_FILE, Home};
 
 const METADATA_FILE: &str = "metadata.redb";
 
@@ -59,7 +61,7 @@ pub enum Problem {
     #[error("it is inside {}, which is also a data directory", .0.display())]
     Nested(PathBuf),
     #[error(
-        "this node kept data there (directory id {0}), and it is now missing, empty or left out of log.dirs; mount it and list it again"
+        "this node kept data there (directory id {0}), and it is now missing, empty or left out of log.dirs; mount it and list it again, or give it up with lost.directory.ids={0}"
     )]
     Dropped(DirectoryId),
     #[error(
@@ -91,7 +93,9 @@ impl From<io::Error> for Problem {
 
 /// Holds the locks until it is dropped.
 pub struct DataDirs {
+    /// Those that can be used.
     dirs: Vec<Dir>,
+    absent: Absent,
     paths: Vec<PathBuf>,
     /// A blank directory's is chosen before it is stamped.
     ids: Vec<DirectoryId>,
@@ -101,28 +105,38 @@ pub struct DataDirs {
 
 impl DataDirs {
     /// Locks and checks `paths` (at least one) for a node whose metadata is in `home`, making
-    /// those that are missing.
-    pub fn lock(paths: &[PathBuf], node_id: BrokerId, home: Home) -> Result<Self, DataDirError> {
-        let mut dirs = open_distinct(paths)?;
+    /// those that are new. It goes on without those that have failed, as long as one is left.
+    pub fn lock(
+        paths: &[PathBuf],
+        node_id: BrokerId,
+        home: Home,
+        given_up: &[DirectoryId],
+    ) -> Result<Self, DataDirError> {
+        let (mut dirs, absent) = open_distinct(paths, given_up)?;
         check_home(&dirs, home)?;
-        check(&dirs, node_id)?;
+        check(&dirs, &absent, node_id)?;
         for dir in &mut dirs {
             dir.create().map_err(|problem| dir.error(problem))?;
         }
         check_home(&dirs, home)?;
-        check(&dirs, node_id)?;
-        Ok(DataDirs::of(dirs, node_id, home))
+        check(&dirs, &absent, node_id)?;
+        absent.report();
+        Ok(DataDirs::of(dirs, absent, node_id, home))
     }
 
     /// Locks and checks the directories of a node that has run before, wherever its metadata is.
+    /// None may be offline.
     pub fn lock_used(paths: &[PathBuf], node_id: BrokerId) -> Result<Self, DataDirError> {
-        let dirs = open_distinct(paths)?;
-        check(&dirs, node_id)?;
+        let (dirs, mut absent) = open_distinct(paths, &[])?;
+        check(&dirs, &absent, node_id)?;
+        if let Some(error) = absent.offline.pop() {
+            return Err(error);
+        }
         let home = home_of(&dirs).ok_or_else(|| dirs[0].error(Problem::Unused))?;
-        Ok(DataDirs::of(dirs, node_id, home))
+        Ok(DataDirs::of(dirs, absent, node_id, home))
     }
 
-    fn of(dirs: Vec<Dir>, node_id: BrokerId, home: Home) -> DataDirs {
+    fn of(dirs: Vec<Dir>, absent: Absent, node_id: BrokerId, home: Home) -> DataDirs {
         let id_of = |dir: &Dir| {
             (dir.stamp.as_ref()).map_or_else(DirectoryId::random, |stamp| stamp.directory_id)
         };
@@ -130,6 +144,7 @@ impl DataDirs {
             paths: dirs.iter().map(|dir| dir.path.clone()).collect(),
             ids: dirs.iter().map(id_of).collect(),
             dirs,
+            absent,
             node_id,
             home,
         }
@@ -142,22 +157,21 @@ impl DataDirs {
         // through never leaves one listed that would look dropped.
         while let Some(index) = self.dirs.iter().position(|dir| dir.stamp.is_none()) {
             let directory_id = self.ids[index];
-            let other = stamped(&self.dirs).next().map(|(_, stamp)| stamp);
             let mut stamp = Stamp {
                 format: stamp::FORMAT,
                 cluster_id,
                 node_id: self.node_id,
                 directory_id,
                 metadata: self.home,
-                metadata_directory_id: other.map_or(directory_id, |o| o.metadata_directory_id),
-                directories: directory_list(&self.dirs),
+                directories: directory_list(&self.dirs, &self.absent),
+                lost: self.absent.lost.clone(),
             };
             let dir = &mut self.dirs[index];
             (stamp.directories).insert(directory_id, dir.path.display().to_string());
             stamp.write(&dir.path).map_err(|error| dir.error(error))?;
             dir.stamp = Some(stamp);
         }
-        list_all_in_each(&mut self.dirs)
+        list_all_in_each(&mut self.dirs, &self.absent)
     }
 
     pub fn home(&self) -> Home {
@@ -181,7 +195,7 @@ impl DataDirs {
         &self.ids
     }
 
-    /// Each directory once, in the order given, as an absolute path with links resolved.
+    /// Each usable directory once, in the order given, as an absolute path with links resolved.
     pub fn paths(&self) -> &[PathBuf] {
         &self.paths
     }
@@ -199,23 +213,38 @@ impl DataDirs {
             .map(|(_, stamp)| stamp.cluster_id)
     }
 
-    /// Of the embedded store. A new node keeps it in the first directory.
-    pub fn metadata_path(&self) -> Result<PathBuf, DataDirError> {
-        match stamped(&self.dirs).next() {
-            Some((_, stamp)) => metadata_path(&self.dirs, stamp),
-            None => Ok(self.paths[0].join(METADATA_FILE)),
-        }
+    /// Those that are configured, and cannot be used.
+    pub fn offline_paths(&self) -> Vec<PathBuf> {
+        let offline = self.absent.offline.iter();
+        offline.map(|error| error.path.clone()).collect()
+    }
+
+    /// Whether a directory was ever given up.
+    pub fn has_lost_any(&self) -> bool {
+        !self.absent.lost.is_empty()
+    }
+
+    /// Where the embedded store keeps its copies.
+    pub fn metadata_copies(&self) -> Vec<(DirectoryId, PathBuf)> {
+        let paths = self.paths.iter().map(|path| path.join(METADATA_FILE));
+        self.ids.iter().copied().zip(paths).collect()
     }
 }
 
-fn open_distinct(paths: &[PathBuf]) -> Result<Vec<Dir>, DataDirError> {
-    let resolve = |path: &PathBuf| {
-        dir::resolve(path).map_err(|error| DataDirError {
-            path: path.clone(),
-            problem: error.into(),
-        })
-    };
-    let resolved: Vec<PathBuf> = paths.iter().map(resolve).collect::<Result<_, _>>()?;
+fn open_distinct(
+    paths: &[PathBuf],
+    given_up: &[DirectoryId],
+) -> Result<(Vec<Dir>, Absent), DataDirError> {
+    let (mut resolved, mut unreadable) = (Vec::new(), Vec::new());
+    for path in paths {
+        match dir::resolve(path) {
+            Ok(path) => resolved.push(path),
+            Err(error) => unreadable.push(DataDirError {
+                path: path::absolute(path).unwrap_or_else(|_| path.clone()),
+                problem: error.into(),
+            }),
+        }
+    }
     let mut dirs: Vec<Dir> = Vec::new();
     for path in &resolved {
         if let Some(outer) = resolved
@@ -228,10 +257,16 @@ fn open_distinct(paths: &[PathBuf]) -> Result<Vec<Dir>, DataDirError> {
             });
         }
         if !dirs.iter().any(|dir| dir.is(path)) {
-            dirs.push(Dir::open(path.clone())?);
+            match Dir::open(path.clone()) {
+                Err(error) if matches!(error.problem, Problem::Io(_)) => unreadable.push(error),
+                opened => dirs.push(opened?),
+            }
         }
     }
-    Ok(dirs)
+    unreadable.sort_by(|a, b| a.path.cmp(&b.path));
+    unreadable.dedup_by(|a, b| a.path == b.path);
+    let absent = Absent::sort_out(&mut dirs, unreadable, given_up)?;
+    Ok((dirs, absent))
 }
 
 fn stamped(dirs: &[Dir]) -> impl Iterator<Item = (&Dir, &Stamp)> {
@@ -258,8 +293,8 @@ fn check_home(dirs: &[Dir], home: Home) -> Result<(), DataDirError> {
     }))
 }
 
-/// Checks that the stamped directories are this node's, and that none of its data is missing.
-fn check(dirs: &[Dir], node_id: BrokerId) -> Result<(), DataDirError> {
+/// Checks that the stamped directories are this node's, and that its metadata is not missing.
+fn check(dirs: &[Dir], absent: &Absent, node_id: BrokerId) -> Result<(), DataDirError> {
     let Some((first_dir, first)) = stamped(dirs).next() else {
         return Ok(());
     };
@@ -282,22 +317,17 @@ fn check(dirs: &[Dir], node_id: BrokerId) -> Result<(), DataDirError> {
             return Err(dir.error(Problem::Copy(original.clone())));
         }
     }
-    let mut listed = stamped(dirs).flat_map(|(_, stamp)| &stamp.directories);
-    if let Some((&id, path)) = listed.find(|(id, _)| !present.contains_key(id)) {
-        return Err(DataDirError {
-            path: path.into(),
-            problem: Problem::Dropped(id),
-        });
-    }
-    if home_of(dirs) == Some(Home::ZooKeeper) {
+    let store = |dir: &Dir| dir.path.join(METADATA_FILE);
+    let may_have_store = |dir: &Dir| store(dir).try_exists().unwrap_or(true);
+    if home_of(dirs) == Some(Home::ZooKeeper) || dirs.iter().any(may_have_store) {
         return Ok(());
     }
-    let store = metadata_path(dirs, first)?;
-    if !store.try_exists().map_err(|error| first_dir.error(error))? {
-        for (dir, _) in stamped(dirs) {
-            if let Some(found) = dir.find(holds_records).map_err(|error| dir.error(error))? {
-                return Err(dir.error(Problem::StoreLost { found, store }));
-            }
+    for (dir, _) in stamped(dirs) {
+        let found = dir.find(holds_records).map_err(|error| dir.error(error))?;
+        // The only copy may be on a disk that is away.
+        if let Some(found) = found.or((!absent.is_empty()).then(|| stamp::FILE.into())) {
+            let store = store(dir);
+            return Err(dir.error(Problem::StoreLost { found, store }));
         }
     }
     Ok(())
@@ -311,29 +341,18 @@ fn holds_records(name: &str) -> bool {
     is_partition || name.ends_with(".journal")
 }
 
-fn metadata_path(dirs: &[Dir], stamp: &Stamp) -> Result<PathBuf, DataDirError> {
-    let id = stamp.metadata_directory_id;
-    match stamped(dirs).find(|(_, other)| other.directory_id == id) {
-        Some((dir, _)) => Ok(dir.path.join(METADATA_FILE)),
-        None => Err(DataDirError {
-            path: format!("of {METADATA_FILE}").into(),
-            problem: Problem::Dropped(id),
-        }),
-    }
-}
-
-fn directory_list(dirs: &[Dir]) -> BTreeMap<DirectoryId, String> {
+fn directory_list(dirs: &[Dir], absent: &Absent) -> BTreeMap<DirectoryId, String> {
     let entries =
         stamped(dirs).map(|(dir, stamp)| (stamp.directory_id, dir.path.display().to_string()));
-    entries.collect()
+    entries.chain(absent.awaited.clone()).collect()
 }
 
-fn list_all_in_each(dirs: &mut [Dir]) -> Result<(), DataDirError> {
-    let all = directory_list(dirs);
+fn list_all_in_each(dirs: &mut [Dir], absent: &Absent) -> Result<(), DataDirError> {
+    let all = directory_list(dirs, absent);
     for dir in dirs {
         let stamp = dir.stamp.as_mut().expect("all are stamped");
-        if !stamp.directories.keys().eq(all.keys()) {
-            stamp.directories = all.clone();
+        if (&stamp.directories, &stamp.lost) != (&all, &absent.lost) {
+            (stamp.directories, stamp.lost) = (all.clone(), absent.lost.clone());
             stamp.write(&dir.path).map_err(|error| dir.error(error))?;
         }
     }

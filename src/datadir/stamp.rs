@@ -1,8 +1,8 @@
 //! The file that marks a directory as ours and binds it to a cluster and a node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 use crate::metadata::{BrokerId, ClusterId, DirectoryId, Versioned};
 
-pub(super) const FILE: &str = "tailrace.json";
+pub const FILE: &str = "tailrace.json";
 /// A crash can leave this behind. It means nothing until it is renamed.
 pub(super) const UNFINISHED_FILE: &str = "tailrace.json.new";
 
@@ -34,18 +34,22 @@ pub(super) struct Stamp {
     pub node_id: BrokerId,
     pub directory_id: DirectoryId,
     pub metadata: Home,
-    /// The directory that holds the embedded store.
-    pub metadata_directory_id: DirectoryId,
-    /// All the node's directories, each with a path that serves only to name it in an error.
+    /// All the node's directories, each with where it was last seen.
     pub directories: BTreeMap<DirectoryId, String>,
+    /// Those that have been given up for good.
+    #[serde(default)]
+    pub lost: BTreeSet<DirectoryId>,
 }
 
 impl Stamp {
     pub fn read(dir: &Path) -> Result<Option<Stamp>, Problem> {
-        let bytes = match fs::read(dir.join(FILE)) {
+        // Opened for writing too, which a file system that has gone read-only refuses.
+        let mut file = match File::options().read(true).write(true).open(dir.join(FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
         let Versioned { format } = serde_json::from_slice(&bytes).map_err(Problem::Damaged)?;
         if format != FORMAT {
             return Err(Problem::Format(format));

@@ -7,11 +7,12 @@ use super::*;
 
 const NODE: BrokerId = BrokerId(1);
 
-struct Host(TempDir, Home);
+/// With the directories that have been given up.
+struct Host(TempDir, Home, Vec<DirectoryId>);
 
 impl Host {
     fn new() -> Host {
-        Host(tempfile::tempdir().unwrap(), Home::Embedded)
+        Host(tempfile::tempdir().unwrap(), Home::Embedded, Vec::new())
     }
 
     /// With these directories already in use by one node.
@@ -32,7 +33,7 @@ impl Host {
 
     fn open_as(&self, names: &[&str], node: BrokerId) -> Result<DataDirs, DataDirError> {
         let paths: Vec<PathBuf> = names.iter().map(|name| self.path(name)).collect();
-        let mut dirs = DataDirs::lock(&paths, node, self.1)?;
+        let mut dirs = DataDirs::lock(&paths, node, self.1, &self.2)?;
         dirs.stamp(dirs.cluster_id().unwrap_or_else(ClusterId::random))?;
         Ok(dirs)
     }
@@ -81,10 +82,6 @@ fn reopening_keeps_the_identity_in_any_order_and_writes_nothing() {
     let before = host.snapshot();
     let dirs = host.open(&["b", "deep/a"]).unwrap();
     assert_eq!(dirs.cluster_id(), cluster_id);
-    assert_eq!(
-        dirs.metadata_path().unwrap(),
-        host.path("deep/a/metadata.redb")
-    );
     assert_eq!(host.snapshot(), before);
 }
 
@@ -92,12 +89,7 @@ fn reopening_keeps_the_identity_in_any_order_and_writes_nothing() {
 fn a_directory_may_be_moved_or_added() {
     let host = Host::with(&["a"]);
     fs::rename(host.path("a"), host.path("moved")).unwrap();
-    let dirs = host.open(&["added", "moved"]).unwrap();
-    assert_eq!(
-        dirs.metadata_path().unwrap(),
-        host.path("moved/metadata.redb")
-    );
-    drop(dirs);
+    host.open(&["added", "moved"]).unwrap();
     host.assert_refused(&["moved"], "added", "left out of log.dirs");
 }
 
@@ -175,10 +167,42 @@ fn a_copied_or_nested_directory_is_refused() {
 }
 
 #[test]
-fn an_unmounted_disk_is_not_taken_for_a_new_one() {
+fn an_unmounted_disk_is_offline_and_left_alone_until_it_is_given_up() {
+    let mut host = Host::new();
+    let old = host.open(&["a", "b"]).unwrap().ids()[1];
+    fs::remove_dir_all(host.path("b")).unwrap();
+    host.assert_refused(&["a", "b"], "a", "metadata.redb is missing");
+    host.write("a/metadata.redb", "");
+    let before = host.snapshot();
+    let dirs = host.open(&["a", "b"]).unwrap();
+    assert_eq!(dirs.paths(), [host.path("a")]);
+    assert_eq!(dirs.offline_paths(), [host.path("b")]);
+    assert_eq!((dirs.has_lost_any(), host.snapshot()), (false, before));
+    drop(dirs);
+    host.assert_refused(&["a"], "b", &format!("lost.directory.ids={old}"));
+
+    // The stamps remember it.
+    for given_up in [vec![old], Vec::new()] {
+        host.2 = given_up;
+        let dirs = host.open(&["a", "b"]).unwrap();
+        assert!(dirs.has_lost_any() && dirs.offline_paths().is_empty());
+        assert_ne!(dirs.ids()[1], old);
+    }
+}
+
+#[test]
+fn an_unreadable_directory_is_offline_only_in_place_of_one_that_is_absent() {
     let host = Host::with(&["a", "b"]);
-    fs::remove_file(host.path("b/tailrace.json")).unwrap();
-    host.assert_refused(&["a", "b"], "b", "missing, empty or left out");
+    host.write("a/metadata.redb", "");
+    fs::rename(host.path("b"), host.path("away")).unwrap();
+    for name in ["b", "c"] {
+        symlink(host.path("unmounted"), host.path(name)).unwrap();
+    }
+    host.assert_refused(&["a", "b", "c"], "c", "No such file");
+    host.assert_refused(&["b"], "b", "No such file");
+    let offline = |names| host.open(names).unwrap().offline_paths();
+    assert_eq!(offline(&["a", "b", "added"]), [host.path("b")]);
+    assert_eq!(offline(&["a", "away", "added"]), [] as [PathBuf; 0]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use bytes::BytesMut;
@@ -153,8 +154,9 @@ pub trait Driver {
     fn is_cached(&self, file: &Handle, range: Range<u64>) -> bool;
     /// Appends to `buffer` as much of the range's start as can be read without waiting.
     fn read_cached(&self, file: &Handle, range: Range<u64>, buffer: &mut BytesMut) -> usize;
-    /// Maps a file shared and writable.
-    fn map(&self, file: &Handle, len: usize) -> io::Result<MmapRaw>;
+    /// Maps a file shared and writable, for the life of the process. Once `has_failed` is raised,
+    /// writes may not reach the file, and what the file system has lost reads as zeros.
+    fn map(&self, file: &Handle, len: usize, has_failed: Arc<AtomicBool>) -> io::Result<MmapRaw>;
     fn space(&self, dir: &Path) -> io::Result<Space>;
 
     /// Blocks.

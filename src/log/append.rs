@@ -114,7 +114,7 @@ impl Log {
             previous_epoch: self.log_end().last_epoch,
         };
         let entry = self
-            .storage
+            .disk
             .journal()
             .and_then(|journal| journal.append(origin, header, &body, is_durable));
         let journal_lap = entry.as_ref().map(|entry| entry.lap);

@@ -1,18 +1,35 @@
-//! Keeps producers from filling a disk, so that what has been acknowledged can still be stored, and
-//! consumer groups and retention still have room to work.
+//! One shard's view of one data directory: its journal, its health and its free space.
+//!
+//! A log's batches are journaled in its own directory, so a disk that fails takes no record of
+//! another's with it. Producers are kept from filling a disk, so that what has been acknowledged
+//! can still be stored, and consumer groups and retention still have room to work.
 
-use std::cell::Cell;
-use std::path::PathBuf;
+use std::cell::{Cell, OnceCell};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use super::flush::GroupCommit;
+use super::journal::Journal;
+use super::write_behind::Backlog;
+use super::{Health, Log};
 use crate::io::Io;
 
 /// How long a measurement of the free space is trusted, since others may use the disk too.
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
 
-/// One shard's view of one data directory.
 pub struct Disk {
     pub dir: PathBuf,
+    pub(super) io: Io,
+    /// Shared by all threads, and never lowered.
+    has_failed: Arc<AtomicBool>,
+    /// Absent during recovery, when every batch goes straight to its segment.
+    journal: OnceCell<Rc<Journal>>,
+    pub(super) backlog: Backlog,
+    pub(super) group_commit: GroupCommit,
     reserve_bytes: u64,
     shard_count: u64,
     /// Appended, but not yet taken from the free space.
@@ -24,9 +41,20 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(dir: PathBuf, reserve_bytes: u64, shard_count: usize) -> Disk {
+    pub fn new(
+        io: Io,
+        dir: PathBuf,
+        has_failed: Arc<AtomicBool>,
+        reserve_bytes: u64,
+        shard_count: usize,
+    ) -> Disk {
         Disk {
             dir,
+            io,
+            has_failed,
+            journal: OnceCell::new(),
+            backlog: Backlog::default(),
+            group_commit: GroupCommit::default(),
             reserve_bytes,
             shard_count: shard_count as u64,
             unstored_bytes: Cell::new(0),
@@ -34,6 +62,21 @@ impl Disk {
             measured: Cell::new(None),
             is_full: Cell::new(false),
         }
+    }
+
+    pub async fn start_journal(&self, path: &Path, bytes: usize, salt: u64) -> io::Result<()> {
+        let journal = Journal::reset(&self.io, path, bytes, salt, self.has_failed.clone()).await?;
+        let is_first = self.journal.set(journal).is_ok();
+        assert!(is_first, "a shard has one journal in a directory");
+        Ok(())
+    }
+
+    pub fn journal(&self) -> Option<&Rc<Journal>> {
+        self.journal.get()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::SeqCst)
     }
 
     pub fn has_room(&self, io: &Io, bytes: usize) -> bool {
@@ -72,5 +115,29 @@ impl Disk {
     /// The bytes are in their file, or never will be.
     pub fn on_settled(&self, bytes: u64) {
         self.unstored_bytes.update(|unstored| unstored - bytes);
+    }
+}
+
+impl Log {
+    /// Until the next start.
+    pub fn is_offline(&self) -> bool {
+        self.health.get() == Health::Failed
+    }
+
+    pub fn dir_has_failed(&self) -> bool {
+        self.disk.has_failed()
+    }
+
+    pub fn take_offline(&self) {
+        if self.check_readable().is_ok() {
+            self.health.set(Health::Failed);
+            self.storage.note_failure();
+            self.announce();
+        }
+    }
+
+    /// Starts making an empty log's directory now, which shows a later start where the log is.
+    pub fn make_files(self: &Rc<Self>) {
+        self.write_all();
     }
 }

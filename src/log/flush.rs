@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::upkeep::Chore;
-use super::{Log, Storage};
+use super::{Disk, Log};
 use crate::records::BatchHeader;
 
 /// A log's part in this.
@@ -57,17 +57,17 @@ impl Log {
     }
 
     fn flush(self: &Rc<Self>) {
-        let group = &self.storage.group_commit;
+        let group = &self.disk.group_commit;
         if !self.flushing.in_group.replace(true) {
             group.next.borrow_mut().push(self.clone());
         }
         if !group.running.replace(true) {
-            self.io().spawn(self.storage.clone().commit_groups());
+            self.io().spawn(self.disk.clone().commit_groups());
         }
     }
 }
 
-impl Storage {
+impl Disk {
     /// While one sync runs, the next group gathers.
     async fn commit_groups(self: Rc<Self>) {
         while !self.group_commit.next.borrow().is_empty() {

@@ -1,4 +1,4 @@
-//! The shard's journal: a mapped file that takes small batches of all its partitions.
+//! A journal: a mapped file that takes small batches of all a shard's partitions in one directory.
 //!
 //! A copy into the mapping is a write that outlives the process, and costs no system call. The file
 //! is divided into chunks. The lowest free chunk is filled next, so a shard with few partitions keeps
@@ -20,6 +20,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
 
 use bytes::{BufMut, Bytes};
 use futures::future::try_join_all;
@@ -117,6 +119,7 @@ pub struct Journal {
     deletions: Cell<u64>,
     /// After an error, batches go straight to their segments.
     broken: Cell<bool>,
+    dir_has_failed: Arc<AtomicBool>,
 }
 
 struct Chunks {
@@ -136,7 +139,13 @@ struct Chunks {
 
 impl Journal {
     /// Makes the file at `path` an empty journal. Whatever it held must have been replayed.
-    pub async fn reset(io: &Io, path: &Path, bytes: usize, salt: u64) -> io::Result<Rc<Journal>> {
+    pub async fn reset(
+        io: &Io,
+        path: &Path,
+        bytes: usize,
+        salt: u64,
+        dir_has_failed: Arc<AtomicBool>,
+    ) -> io::Result<Rc<Journal>> {
         let file = io.open(path, OpenMode::Create).await?;
         // With its blocks in place, a write to the mapping needs no space on ext4 or XFS.
         io.run(Op::Allocate {
@@ -149,7 +158,8 @@ impl Journal {
         io.sync_dir(path.parent().expect("a journal is in a data directory"))
             .await?;
 
-        let all = Chunk::split(io.driver().map(&file, bytes)?, chunk_ranges(bytes));
+        let mapping = io.driver().map(&file, bytes, dir_has_failed.clone())?;
+        let all = Chunk::split(mapping, chunk_ranges(bytes));
         let journal = Rc::new(Journal {
             io: io.clone(),
             file,
@@ -166,6 +176,7 @@ impl Journal {
             lap: Cell::new(0),
             deletions: Cell::new(0),
             broken: Cell::new(false),
+            dir_has_failed,
         });
         journal.prepare_chunks();
         Ok(journal)
@@ -215,6 +226,12 @@ impl Journal {
             header.as_bytes(),
             body,
         ]);
+        // If the copy faulted, the flag is up by now, and the entry is only in memory.
+        compiler_fence(Ordering::SeqCst);
+        if self.dir_has_failed.load(Ordering::Relaxed) {
+            self.broken.set(true);
+            return None;
+        }
         if is_durable {
             // Replay finds an entry by walking from the chunk's start, so those before it count too.
             match chunks.unsynced.last_mut() {
@@ -272,7 +289,7 @@ impl Journal {
     fn give_up(&self, error: &io::Error) {
         if !self.broken.replace(true) {
             tracing::error!(
-                "the journal has failed, so writes are slower until the broker restarts: {error}"
+                "a journal has failed, so writes are slower until the broker restarts: {error}"
             );
         }
     }

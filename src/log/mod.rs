@@ -348,9 +348,7 @@ impl Log {
                 "{:?} is offline until the broker restarts: {error}",
                 self.spec.dir
             );
-            self.health.set(Health::Failed);
-            self.storage.note_failure();
-            self.announce();
+            self.take_offline();
         }
     }
 

@@ -1,17 +1,17 @@
-//! What the logs of one shard share: the journal, open files, and the queues for their disk work.
+//! What the logs of one shard share: data directories, open files, and the queues for their disk work.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::Log;
 use super::disk::Disk;
-use super::flush::GroupCommit;
 use super::journal::Journal;
 use super::open_files::OpenFiles;
-use super::write_behind::Backlog;
 use crate::io::Io;
 use crate::metadata::TopicId;
 
@@ -29,12 +29,8 @@ pub struct StorageConfig {
 pub struct Storage {
     pub(super) io: Io,
     config: StorageConfig,
-    /// Absent during recovery, when every batch goes straight to its segment.
-    journal: OnceCell<Rc<Journal>>,
     pub(super) files: RefCell<OpenFiles>,
     disks: RefCell<Vec<Rc<Disk>>>,
-    pub(super) backlog: Backlog,
-    pub(super) group_commit: GroupCommit,
     pub(super) writes: WorkQueue,
     pub(super) chores: WorkQueue,
     stopping: Cell<bool>,
@@ -47,10 +43,7 @@ impl Storage {
             io,
             files: RefCell::new(OpenFiles::new(config.open_files_max)),
             config,
-            journal: OnceCell::new(),
             disks: RefCell::default(),
-            backlog: Backlog::default(),
-            group_commit: GroupCommit::default(),
             writes: WorkQueue::new(WRITERS),
             chores: WorkQueue::new(KEEPERS),
             stopping: Cell::new(false),
@@ -60,27 +53,47 @@ impl Storage {
 
     /// Empties the journal at `path` and starts using it. All shards must have recovered their logs.
     pub async fn start_journal(&self, path: &Path, bytes: usize, salt: u64) -> io::Result<()> {
-        let journal = Journal::reset(&self.io, path, bytes, salt).await?;
-        assert!(self.journal.set(journal).is_ok(), "a shard has one journal");
-        Ok(())
+        self.disk_of(path).start_journal(path, bytes, salt).await
     }
 
-    /// Empties the journal after every log has been checkpointed, so the next start has nothing to
-    /// replay. It is left as it is if it may hold the only copy of something.
-    pub async fn stop_journal(&self) -> io::Result<()> {
-        match self.journal() {
-            Some(journal) if !self.any_failed.get() => journal.void().await,
-            _ => Ok(()),
+    /// Empties the journals after every log has been checkpointed, so the next start has nothing to
+    /// replay. They are left as they are if they may hold the only copy of something.
+    pub async fn stop_journals(&self) -> io::Result<()> {
+        if !self.any_failed.get() {
+            for journal in self.working_journals() {
+                journal.void().await?;
+            }
         }
+        Ok(())
     }
 
     /// Without this, a start after a crash could set the topic's journaled records aside.
     pub async fn note_deleted(&self, topic: TopicId) {
-        if let Some(journal) = self.journal()
-            && let Err(error) = journal.note_deleted(topic).await
-        {
-            tracing::warn!("cannot note a topic's deletion in the journal: {error}");
+        for journal in self.working_journals() {
+            if let Err(error) = journal.note_deleted(topic).await {
+                tracing::warn!("cannot note a topic's deletion in a journal: {error}");
+            }
         }
+    }
+
+    /// Comes before any log in `dir`. Any thread may raise `has_failed`.
+    pub fn add_dir(&self, dir: PathBuf, has_failed: Arc<AtomicBool>) {
+        let (io, config) = (self.io.clone(), &self.config);
+        let disk = Disk::new(
+            io,
+            dir,
+            has_failed,
+            config.disk_reserve_bytes,
+            config.shard_count,
+        );
+        self.disks.borrow_mut().push(Rc::new(disk));
+    }
+
+    pub fn has_failed(&self, dir: &Path) -> bool {
+        let disks = self.disks.borrow();
+        disks
+            .iter()
+            .any(|disk| disk.dir == dir && disk.has_failed())
     }
 
     /// Whether responses hold so many files open that a new one must not.
@@ -96,8 +109,10 @@ impl Storage {
     /// Empties the queues, whose logs refer back here, so that a simulated process can be freed.
     #[cfg(test)]
     pub fn forget_logs(&self) {
-        self.backlog.laps.take();
-        self.group_commit.next.take();
+        for disk in self.disks.take() {
+            disk.backlog.laps.take();
+            disk.group_commit.next.take();
+        }
         self.writes.waiting.take();
         self.chores.waiting.take();
     }
@@ -110,25 +125,17 @@ impl Storage {
         self.any_failed.set(true);
     }
 
-    pub(super) fn journal(&self) -> Option<&Rc<Journal>> {
-        self.journal.get()
+    fn working_journals(&self) -> Vec<Rc<Journal>> {
+        let disks = self.disks.borrow();
+        let working = disks.iter().filter(|disk| !disk.has_failed());
+        working.filter_map(|disk| disk.journal().cloned()).collect()
     }
 
-    pub(super) fn disk_of(&self, partition_dir: &Path) -> Rc<Disk> {
-        let dir = partition_dir
-            .parent()
-            .expect("a partition is in a data directory");
-        let mut disks = self.disks.borrow_mut();
-        if let Some(disk) = disks.iter().find(|disk| disk.dir == dir) {
-            return disk.clone();
-        }
-        let disk = Rc::new(Disk::new(
-            PathBuf::from(dir),
-            self.config.disk_reserve_bytes,
-            self.config.shard_count,
-        ));
-        disks.push(disk.clone());
-        disk
+    /// Of a partition's directory, or a journal.
+    pub(super) fn disk_of(&self, path: &Path) -> Rc<Disk> {
+        let disks = self.disks.borrow();
+        let disk = disks.iter().find(|disk| path.parent() == Some(&disk.dir));
+        disk.expect("it is in a data directory").clone()
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::progress::Mark;
 use super::segment::{FileKind, Piece};
 use super::upkeep::Chore;
-use super::{Health, Log, State, Storage, is_shortage};
+use super::{Disk, Health, Log, State, Storage, is_shortage};
 use crate::io::OpenMode;
 
 const ALIGNMENT_BYTES: u32 = 256 * 1024;
@@ -60,7 +60,7 @@ pub(super) struct Listed {
     logs: Vec<Rc<Log>>,
 }
 
-impl Storage {
+impl Disk {
     fn list(self: &Rc<Self>, log: Rc<Log>, lap: u64) {
         log.writing.in_backlog.set(true);
         let fresh = || Listed {
@@ -118,7 +118,9 @@ impl Storage {
         self.backlog.ageing.set(false);
         self.journal().inspect(|journal| journal.shrink());
     }
+}
 
+impl Storage {
     async fn write_queued_logs(self: Rc<Self>) {
         while let Some(log) = self.writes.next() {
             log.writing.in_flight.set(true);
@@ -133,10 +135,10 @@ impl Log {
     /// Called after a batch went into the journal.
     pub(super) fn write_behind(self: &Rc<Self>, lap: u64) {
         if !self.writing.in_backlog.get() {
-            self.storage.list(self.clone(), lap);
+            self.disk.list(self.clone(), lap);
         }
         self.write_if_due();
-        self.storage.relieve_journal(lap);
+        self.disk.relieve_journal(lap);
     }
 
     /// Starts storing all that has been appended.
@@ -225,6 +227,10 @@ impl Log {
             segment.tail_spans(range.clone()).collect()
         });
         self.io().write(&file, range.start.into(), spans).await?;
+        // The bytes may have come from a page of the journal that the file system had lost.
+        if self.disk.has_failed() {
+            return Err(io::Error::other("its data directory has failed"));
+        }
 
         self.disk.on_settled(range.len() as u64);
         let (completed, has_index_page) = self.with_segment(base_offset, |segment| {

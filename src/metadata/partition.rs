@@ -21,6 +21,9 @@ pub struct PartitionState {
     /// Were eligible until they stopped uncleanly, and may have lost the ends of their logs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_known_elr: Vec<BrokerId>,
+    /// Their logs have failed. They stay out of the ISR until their brokers restart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offline: Vec<BrokerId>,
     /// The replicas that a reassignment is bringing in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adding: Vec<BrokerId>,
@@ -43,6 +46,7 @@ impl PartitionState {
             replicas,
             elr: Vec::new(),
             last_known_elr: Vec::new(),
+            offline: Vec::new(),
             adding: Vec::new(),
             removing: Vec::new(),
             successor: None,
@@ -64,7 +68,7 @@ pub enum IsrIntent {
     Change,
     /// The leader has stopped appending, and the successor may take over.
     HandOver,
-    /// The leader's log has failed. It leaves the ISR as an unclean replica.
+    /// The sender's log has failed, and it goes offline as an unclean replica. Any replica may send it.
     Resign,
 }
 

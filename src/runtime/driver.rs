@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Instant, SystemTime};
 
 use bytes::BytesMut;
@@ -18,8 +20,8 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use super::background::Background;
 use super::descriptor::adopt;
-use super::helpers;
 use super::ring::Ring;
+use super::{helpers, mapping};
 use crate::io::{DirEntry, Driver, Handle, Op, Space, Token};
 
 /// `cachestat` has this number on every architecture, and no name in libc on most.
@@ -170,8 +172,10 @@ impl Driver for LinuxDriver {
         }
     }
 
-    fn map(&self, file: &Handle, len: usize) -> io::Result<MmapRaw> {
-        MmapOptions::new().len(len).map_raw(file.raw())
+    fn map(&self, file: &Handle, len: usize, has_failed: Arc<AtomicBool>) -> io::Result<MmapRaw> {
+        let mapped = MmapOptions::new().len(len).map_raw(file.raw())?;
+        mapping::guard(&mapped, has_failed)?;
+        Ok(mapped)
     }
 
     fn space(&self, dir: &Path) -> io::Result<Space> {

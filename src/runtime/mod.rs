@@ -6,6 +6,7 @@ mod background;
 mod descriptor;
 mod driver;
 mod helpers;
+mod mapping;
 mod ring;
 
 use std::cell::Cell;

@@ -59,6 +59,7 @@ impl Partition {
         let appended = match self
             .lead(|leadership| (leadership.is_handing_over(), leadership.has_min_isr()))
         {
+            None if self.log.is_offline() => Err(LogError::Offline.into()),
             None | Some((true, _)) => Err(PartitionError::NotLeader),
             Some((_, false)) if acks == Acks::All => Err(PartitionError::NotEnoughReplicas),
             Some(_) => self

@@ -5,6 +5,7 @@
 mod error;
 mod fetch;
 mod leading;
+mod offline;
 mod partition;
 mod routes;
 mod scatter;
@@ -42,6 +43,8 @@ pub struct Shard {
     followed: Queue<Rc<Partition>>,
     /// Leaders that want the next tick.
     ticking: Queue<Rc<Partition>>,
+    /// Partitions whose logs have gone offline.
+    failed: Queue<Rc<Partition>>,
     proposals: Queue<IsrProposal>,
 }
 
@@ -60,10 +63,12 @@ impl Shard {
             own_epoch: Cell::new(None),
             followed: Queue::default(),
             ticking: Queue::default(),
+            failed: Queue::default(),
             proposals: Queue::default(),
         });
         mesh.provide(shard.clone());
         shard.io.spawn(shard.clone().tick_leaders());
+        shard.io.spawn(shard.clone().resign_offline());
         shard
     }
 
@@ -157,7 +162,10 @@ impl Shard {
     pub fn add_partition(self: &Rc<Self>, id: PartitionId, log: Rc<Log>) {
         self.partitions
             .borrow_mut()
-            .insert(id, Partition::new(self.clone(), id, log));
+            .insert(id, Partition::new(self.clone(), id, log.clone()));
+        if log.dir_has_failed() {
+            log.take_offline();
+        }
     }
 
     /// Drops the partitions, which refer back here, so that a simulated process can be freed.
@@ -166,6 +174,7 @@ impl Shard {
         self.partitions.take();
         self.followed.take();
         self.ticking.take();
+        self.failed.take();
         self.storage.forget_logs();
     }
 

@@ -124,8 +124,10 @@ impl Partition {
     }
 
     /// Checks the epoch that a client believes to be current. It sends -1 if it knows none.
+    /// As in Kafka, a replica that is offline says so first, whatever its role was.
     pub fn check_epoch(&self, believed: i32) -> Result<(), ResponseError> {
         match believed.cmp(&self.leader_epoch().0) {
+            _ if self.log.is_offline() => Err(ResponseError::KafkaStorageError),
             _ if believed == -1 => Ok(()),
             Ordering::Less => Err(ResponseError::FencedLeaderEpoch),
             Ordering::Equal => Ok(()),
@@ -177,6 +179,8 @@ impl Partition {
             deferred.0 = Some(state.cloned());
             return;
         }
+        // An offline log may be an empty stand-in for a lost one, which nobody must read.
+        let state = state.filter(|_| !self.log.is_offline());
         let partition_epoch = state.map(|state| state.partition_epoch);
         let epochs = (
             partition_epoch,
@@ -272,6 +276,9 @@ impl Observer for Partition {
         self.tell_taps(settled != settled_before || is_other);
         if settled > committed || is_other {
             self.start_ticking();
+        }
+        if self.log.is_offline() {
+            self.shard.failed.push(self.clone());
         }
     }
 }

@@ -56,13 +56,14 @@ impl Shard {
         });
     }
 
-    /// Refuses appends and makes every log whole on the disk. Counts those that could not be.
+    /// Refuses appends and makes every online log whole on the disk. Counts those that could not be.
     pub async fn close_logs(&self) -> usize {
         self.storage.refuse_appends();
         let partitions = self
             .partition_ids()
             .into_iter()
-            .filter_map(|id| self.partition(id));
+            .filter_map(|id| self.partition(id))
+            .filter(|partition| !partition.log.is_offline());
         let closing = stream::iter(partitions).map(async |partition| partition.log.close().await);
         closing
             .buffer_unordered(CLOSING_AT_ONCE)

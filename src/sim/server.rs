@@ -102,6 +102,7 @@ impl Server {
                 ids: volume.ids.clone(),
                 shared: (0..volume.ids.len()).collect(),
                 of_shards: vec![None; shards],
+                ..Dirs::default()
             },
             stamped: stamp.get(),
             stamp: Box::new(move |id| {

@@ -1,4 +1,4 @@
-//! The store of a single node: one redb file.
+//! One copy of a single node's store: a redb file.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

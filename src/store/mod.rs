@@ -1,10 +1,11 @@
 //! Where the controller's decisions are kept: a tree of small versioned nodes, in ZooKeeper or,
-//! for a single node, in a file.
+//! for a single node, in a file in each data directory.
 
 #[cfg(test)]
 pub mod contract;
 mod embedded;
 mod fenced;
+mod mirrored;
 #[cfg(test)]
 mod tests;
 mod zookeeper;
@@ -13,6 +14,7 @@ use futures::future::LocalBoxFuture;
 
 pub use embedded::EmbeddedStore;
 pub use fenced::{Fence, MULTI_BYTES_MAX};
+pub use mirrored::MirroredStore;
 pub use zookeeper::ZooKeeperStore;
 
 /// Zero when a node is created, and one more after each `Set`.

@@ -1,4 +1,6 @@
-//! Full disks and power cuts, on file systems of the tests' own.
+//! Full disks, failed disks and power cuts, on file systems of the tests' own.
+
+mod failures;
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};

@@ -9,7 +9,7 @@ use super::read::{read, read_nodes};
 use super::{CLUSTER, Identity, LedgerError, encode, read_identity};
 use crate::datadir::{DataDirError, DataDirs, Home};
 use crate::metadata::ClusterId;
-use crate::store::{EmbeddedStore, Fence, Op, Store};
+use crate::store::{Fence, MirroredStore, Op, Store};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdoptError {
@@ -34,7 +34,7 @@ pub async fn adopt(dirs: &mut DataDirs, target: &dyn Store) -> Result<bool, Adop
         let is_here = found == dirs.cluster_id();
         return is_here.then_some(false).ok_or(AdoptError::MovedElsewhere);
     }
-    let source = EmbeddedStore::open(&dirs.metadata_path()?);
+    let source = MirroredStore::open(&dirs.metadata_copies());
     let source = source.map_err(|error| AdoptError::Source(error.into()))?;
     let identity = read_identity(&source).await.map_err(AdoptError::Source)?;
     let identity = identity.ok_or(AdoptError::NothingToMove)?;

@@ -216,14 +216,14 @@ fn single_node(records: &[Record]) -> (TempDir, Identity) {
     let (dir, identity) = (tempfile::tempdir().unwrap(), identity());
     let mut dirs = lock(&dir, Home::Embedded).unwrap();
     dirs.stamp(identity.cluster_id).unwrap();
-    let store = EmbeddedStore::open(&dirs.metadata_path().unwrap()).unwrap();
+    let store = EmbeddedStore::open(&dirs.metadata_copies()[0].1).unwrap();
     block_on(establish(&store, identity)).unwrap();
     block_on(take_over(Rc::new(store)).0.commit(records)).unwrap();
     (dir, identity)
 }
 
 fn lock(dir: &TempDir, home: Home) -> Option<DataDirs> {
-    DataDirs::lock(&[dir.path().into()], BrokerId(1), home).ok()
+    DataDirs::lock(&[dir.path().into()], BrokerId(1), home, &[]).ok()
 }
 
 fn run_adopt(dir: &TempDir, target: &Flaky) -> Result<bool, AdoptError> {

@@ -183,6 +183,21 @@ fn a_leader_whose_log_failed_resigns_and_is_not_elected() {
 }
 
 #[test]
+fn a_follower_whose_log_failed_is_offline_until_its_broker_restarts() {
+    let mut controller = with_partition(&[1, 2, 3], &[]);
+    let resignation = [controller.proposal(Resign, &[])];
+    controller.propose_isr(BrokerId(3), &resignation);
+    controller.propose(Change, &[1, 2, 3]);
+    assert_eq!(controller.roles(), "1 isr 12");
+    assert_eq!(controller.state().offline, [BrokerId(3)]);
+    controller.restart(3, false);
+    controller.propose_isr(BrokerId(3), &resignation);
+    controller.propose(Change, &[1, 2, 3]);
+    assert_eq!(controller.roles(), "1 isr 123");
+    assert_eq!(controller.state().offline, []);
+}
+
+#[test]
 fn an_unclean_election_needs_the_setting_or_a_request() {
     for settings in [&[][..], &[UNCLEAN]] {
         let mut controller = all_down(settings);

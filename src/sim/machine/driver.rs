@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use bytes::BytesMut;
@@ -267,7 +268,7 @@ impl Driver for SimDriver {
         bytes.len()
     }
 
-    fn map(&self, file: &Handle, len: usize) -> io::Result<MmapRaw> {
+    fn map(&self, file: &Handle, len: usize, _: Arc<AtomicBool>) -> io::Result<MmapRaw> {
         self.file(file).borrow_mut().map(len)
     }
 

@@ -57,7 +57,7 @@ fn a_power_cut_keeps_what_was_synced_and_tears_the_rest() {
         run(&disk, async |io, _| {
             let file = io.write_file(Path::new("/a"), vec![0; 1536].into());
             let file = file.await.unwrap();
-            let mapping = io.driver().map(&file, 1536).unwrap();
+            let mapping = io.driver().map(&file, 1536, Default::default()).unwrap();
             let mut chunk = Chunk::split(mapping, std::iter::once(0..1536)).remove(0);
             chunk.append(&[&[1; 512]]);
             io.sync(file).await.unwrap();
