@@ -176,7 +176,12 @@ async fn look_up(partition: &Partition, target: Target) -> Result<Option<TimedOf
             let epoch = epoch.map_or(current_epoch, |epoch| epoch.last_epoch);
             Ok(untimed(log.start_offset(), epoch))
         }
-        Target::MaxTimestamp => log.first_with_max_timestamp().await,
+        Target::MaxTimestamp => match log.first_with_max_timestamp().await? {
+            // Kafka names the first record if none has a timestamp.
+            None => Ok((log.first_at_or_after(NO_TIMESTAMP).await?)
+                .filter(|first| first.timestamp == NO_TIMESTAMP)),
+            found => Ok(found),
+        },
         Target::Tiered => Ok(None),
         Target::Time(timestamp) => log.first_at_or_after(timestamp).await,
     }
