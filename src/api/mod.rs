@@ -7,6 +7,7 @@ mod brokers;
 mod connection;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_log_dirs;

@@ -96,7 +96,7 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CleanerConfig {
     pub is_enabled: bool,
-    /// How long a shard waits once it has nothing to compact.
+    /// How long a shard waits between rounds of compaction.
     pub backoff: Duration,
     /// For the key map of each shard.
     pub map_bytes: usize,

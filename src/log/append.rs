@@ -2,6 +2,7 @@
 //!
 //! It all happens in one step with no wait, so a retry cannot slip past its original.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -65,18 +66,32 @@ impl Log {
     }
 
     /// Appends a batch from the leader's log, which has its offsets and has been checked there.
+    ///
+    /// Where compaction has left a gap before it, an empty batch takes those offsets. So what is
+    /// appended has no gaps, and recovery can still tell that a batch is missing.
     pub fn append_replica(
         self: &Rc<Self>,
         header: &BatchHeader,
         body: Bytes,
+        may_follow_gap: bool,
     ) -> Result<(), LogError> {
         self.check_writable(header.size())?;
-        let end = self.log_end();
-        if header.base_offset() != end.offset
-            || header.last_offset() < end.offset
-            || header.leader_epoch() < end.last_epoch
-        {
+        let (end, epoch) = (self.log_end(), header.leader_epoch());
+        if header.last_offset() < end.offset.max(header.base_offset()) || epoch < end.last_epoch {
             return Err(LogError::NotNext);
+        }
+        let fill_to = |offset| {
+            let filler = BatchHeader::filler(end.offset..offset, epoch);
+            (filler.map(|filler| self.place(&filler, Bytes::new()))).ok_or(LogError::NotNext)
+        };
+        match header.base_offset().cmp(&end.offset) {
+            Ordering::Equal => {}
+            Ordering::Greater if may_follow_gap => fill_to(header.base_offset())?,
+            // The leader filled a gap itself, and this log has the first of its offsets.
+            Ordering::Less if header.record_count() == 0 => {
+                return fill_to(header.last_offset() + 1);
+            }
+            _ => return Err(LogError::NotNext),
         }
         self.place(header, body);
         Ok(())

@@ -2,17 +2,21 @@
 //! all of that was on the disk. Recovery trusts it, and reads only what came later.
 //!
 //! ```text
-//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments (80 each)
-//! epochs  producers  crc32c of all that (4)
+//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments (97 each)
+//! epochs  producers  floor (24)  swap token (8)  crc32c of all that (4)
 //! ```
+
+use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 
+use super::cleaner::Swap;
 use super::index::Index;
 use super::progress::Mark;
-use super::segment::{Segment, Summary};
+use super::segment::{Segment, Summary, Tombstones};
 use super::{RecoveryError, State};
-use crate::replica::{Epochs, Producers, SnapshotError};
+use crate::io::{DirEntry, Io};
+use crate::replica::{Epochs, Floor, Producers, SnapshotError};
 
 pub const FILE_NAME: &str = "checkpoint";
 pub const TEMPORARY_FILE_NAME: &str = "checkpoint.tmp";
@@ -25,24 +29,32 @@ pub struct Checkpoint {
     pub segments: Vec<Segment>,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub floor: Floor,
+    pub swap_token: u64,
 }
 
 /// One that describes no segment, so that any may be removed.
 pub fn encode_blank(generation: u64) -> Bytes {
     let mut state = State::empty(0, 0, generation);
     state.segments.clear();
-    encode(&state)
+    encode(&state, None)
 }
 
-pub fn encode(state: &State) -> Bytes {
+/// With `swap`, it describes the log as that will leave it.
+pub fn encode(state: &State, swap: Option<&Swap>) -> Bytes {
+    let mut segments: Vec<&Segment> = state.segments.iter().collect();
+    if let Some(swap) = swap {
+        let index = state.segment_index(swap.segment.base_offset);
+        segments.splice(index..index + swap.replaced.len(), [&swap.segment]);
+    }
     let (mut out, committed) = (Vec::new(), state.progress.committed());
     out.put_u32(VERSION);
     out.put_u64(state.generation);
     out.put_i64(committed.offset);
     out.put_i64(committed.segment);
     out.put_u32(committed.position);
-    out.put_u32(state.segments.len() as u32);
-    for segment in &state.segments {
+    out.put_u32(segments.len() as u32);
+    for segment in segments {
         let summary = &segment.summary;
         out.put_i64(segment.base_offset);
         out.put_i64(summary.end_offset);
@@ -54,17 +66,39 @@ pub fn encode(state: &State) -> Bytes {
         out.put_u32(summary.indexed_position);
         out.put_i64(summary.created_ms);
         out.put_i64(summary.modified_ms);
+        out.put_u8(summary.has_gaps.into());
+        let tombstones = summary.tombstones.unwrap_or_default();
+        out.put_i64(tombstones.horizon_ms);
+        out.put_i64(tombstones.end_offset);
         out.put_u32(segment.offsets.size());
         out.put_u32(segment.times.size());
     }
     state.epochs.encode(&mut out);
     state.producers.encode(&mut out);
+    state.floor.encode(&mut out);
+    out.put_u64(swap.map_or(state.swap_token, |swap| swap.token));
     out.put_u32(crc32c::crc32c(&out));
     out.into()
 }
 
-/// `None` if the file is damaged, in which case the whole log has to be read.
-pub fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
+/// `None` if it is missing or damaged, in which case the whole log has to be read.
+pub async fn read(
+    io: &Io,
+    dir: &Path,
+    entries: &[DirEntry],
+) -> Result<Option<Checkpoint>, RecoveryError> {
+    let Some(entry) = entries.iter().find(|entry| entry.name == FILE_NAME) else {
+        return Ok(None);
+    };
+    let path = dir.join(FILE_NAME);
+    let checkpoint = decode(&io.read_file(&path, entry.len).await?)?;
+    if checkpoint.is_none() {
+        tracing::warn!("{path:?} is damaged, so the whole log is read");
+    }
+    Ok(checkpoint)
+}
+
+fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
     let Some((mut bytes, crc)) = file.split_last_chunk() else {
         return Ok(None);
     };
@@ -92,6 +126,8 @@ fn decode_fields(bytes: &mut &[u8]) -> Result<Checkpoint, SnapshotError> {
             .collect::<Result<_, _>>()?,
         epochs: Epochs::decode(bytes)?,
         producers: Producers::decode(bytes)?,
+        floor: Floor::decode(bytes)?,
+        swap_token: bytes.try_get_u64()?,
     })
 }
 
@@ -107,6 +143,12 @@ fn decode_segment(bytes: &mut &[u8]) -> Result<Segment, TryGetError> {
         indexed_position: bytes.try_get_u32()?,
         created_ms: bytes.try_get_i64()?,
         modified_ms: bytes.try_get_i64()?,
+        has_gaps: bytes.try_get_u8()? != 0,
+        tombstones: Some(Tombstones {
+            horizon_ms: bytes.try_get_i64()?,
+            end_offset: bytes.try_get_i64()?,
+        })
+        .filter(|tombstones| tombstones.end_offset > 0),
     };
     segment.offsets = Index::of_offsets(bytes.try_get_u32()?);
     segment.times = Index::of_times(bytes.try_get_u32()?);

@@ -88,7 +88,12 @@ impl Log {
     pub async fn retire(self: &Rc<Self>) -> &Path {
         self.health.set(Health::Deleted);
         self.announce();
-        let is_idle = || (!self.writing.active.get() && !self.upkeep.active.get()).then_some(());
+        let workers = [
+            &self.writing.active,
+            &self.upkeep.active,
+            &self.cleaning.active,
+        ];
+        let is_idle = || workers.iter().all(|active| !active.get()).then_some(());
         self.changed.until(is_idle).await;
 
         let mut state = self.state.borrow_mut();

@@ -105,6 +105,12 @@ impl Disk {
         !self.is_full.get()
     }
 
+    /// Compaction gives back more than it takes, so it may use half of the reserve.
+    pub fn has_room_to_compact(&self, io: &Io) -> bool {
+        let needed = self.reserve_bytes / 2 + self.unstored_bytes.get();
+        (io.driver().space(&self.dir)).map_or(true, |space| space.free_bytes > needed)
+    }
+
     pub fn on_appended(&self, bytes: usize) {
         self.unstored_bytes
             .update(|unstored| unstored + bytes as u64);

@@ -14,8 +14,10 @@
 
 mod append;
 mod checkpoint;
+mod cleaner;
 mod directory;
 mod disk;
+mod floor;
 mod flush;
 mod index;
 mod journal;
@@ -25,15 +27,17 @@ mod read;
 mod recovery;
 mod replay;
 mod retention;
+mod scanner;
+mod search;
 mod seek;
 mod segment;
+mod state;
 mod storage;
 mod truncate;
 mod upkeep;
 mod write_behind;
 
 use std::cell::{Cell, Ref, RefCell};
-use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
@@ -45,16 +49,16 @@ pub use journal::journal_path;
 pub use read::Read;
 pub use recovery::RecoveryError;
 pub use replay::{JournalEntry, discard_journal, list_journals, read_journal};
-pub use seek::TimedOffset;
+pub use search::TimedOffset;
 pub use storage::{Storage, StorageConfig};
 
 use crate::config::LogConfig;
 use crate::io::{Handle, Io, OpenMode, Signal};
 use crate::metadata::{LogEnd, PartitionId};
-use crate::replica::{Agreement, Epochs, Producers, SequenceError};
+use crate::replica::{Agreement, SequenceError};
 use disk::Disk;
-use progress::{Mark, Progress};
 use segment::{FileKind, Segment};
+use state::State;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -84,6 +88,8 @@ pub enum LogError {
 /// Told when there is more to read, or when the log's start or health has changed.
 pub trait Observer {
     fn on_log_changed(self: Rc<Self>);
+    /// [`Log::floor`] has changed.
+    fn on_floor_changed(self: Rc<Self>);
 }
 
 /// What a log is and where it lives.
@@ -107,6 +113,8 @@ pub struct Log {
     writing: write_behind::Writing,
     upkeep: upkeep::Upkeep,
     flushing: flush::Flushing,
+    cleaning: cleaner::Cleaning,
+    rewrites: Cell<u64>,
     /// Anything that a task may wait for.
     changed: Signal,
     observer: RefCell<Option<Weak<dyn Observer>>>,
@@ -120,70 +128,6 @@ enum Health {
     /// A write or a sync failed, so the files cannot be trusted until they are recovered.
     Failed,
     Deleted,
-}
-
-struct State {
-    /// Never empty. The last is the active one.
-    segments: VecDeque<Segment>,
-    progress: Progress,
-    producers: Producers,
-    epochs: Epochs,
-    /// Rises at each truncation, and tells the journal's entries from before and after it apart.
-    generation: u64,
-}
-
-impl State {
-    fn empty(offset: i64, now_ms: i64, generation: u64) -> State {
-        let segment = Segment::new(offset, now_ms);
-        State {
-            progress: Progress::new(segment.end(), 0, segment.end()),
-            segments: VecDeque::from([segment]),
-            producers: Producers::default(),
-            epochs: Epochs::default(),
-            generation,
-        }
-    }
-
-    fn segment_base(&self, offset: i64) -> i64 {
-        self.segments[self.segment_index(offset)].base_offset
-    }
-
-    fn unstored_bytes(&self) -> u64 {
-        let unstored =
-            |segment: &Segment| u64::from(segment.summary.size - segment.stored.unwrap_or(0));
-        self.segments.iter().map(unstored).sum()
-    }
-
-    fn active(&mut self) -> &mut Segment {
-        self.segments
-            .back_mut()
-            .expect("a log has an active segment")
-    }
-
-    fn end(&self) -> Mark {
-        self.segments
-            .back()
-            .expect("a log has an active segment")
-            .end()
-    }
-
-    fn start_offset(&self) -> i64 {
-        self.segments[0].base_offset
-    }
-
-    /// The place of the segment that holds `offset`, which is not below the log's start.
-    fn segment_index(&self, offset: i64) -> usize {
-        self.segments
-            .partition_point(|segment| segment.base_offset <= offset)
-            - 1
-    }
-
-    /// `None` once retention or a truncation has taken it.
-    fn segment(&mut self, base_offset: i64) -> Option<&mut Segment> {
-        let index =
-            (base_offset >= self.start_offset()).then(|| self.segment_index(base_offset))?;
-        Some(&mut self.segments[index]).filter(|segment| segment.base_offset == base_offset)
-    }
 }
 
 impl Log {
@@ -204,6 +148,8 @@ impl Log {
             writing: write_behind::Writing::default(),
             upkeep: upkeep::Upkeep::default(),
             flushing: flush::Flushing::default(),
+            cleaning: cleaner::Cleaning::default(),
+            rewrites: Cell::new(0),
             changed: Signal::default(),
             observer: RefCell::new(None),
         })
@@ -213,8 +159,19 @@ impl Log {
         self.observer.replace(Some(observer));
     }
 
+    /// Where the log starts for consumers. After DeleteRecords that may be inside a batch.
     pub fn start_offset(&self) -> i64 {
         self.state.borrow().start_offset()
+    }
+
+    /// Where its first segment starts, and so where a follower's copy does.
+    pub fn first_offset(&self) -> i64 {
+        self.state.borrow().first_offset()
+    }
+
+    /// Rises whenever a truncation or compaction changes what lies at some position of a segment.
+    pub fn rewrites(&self) -> u64 {
+        self.rewrites.get()
     }
 
     /// Of its segments, with what has yet to be stored in them.
@@ -257,7 +214,7 @@ impl Log {
         let state = self.state.borrow();
         state
             .epochs
-            .compare(follower, state.start_offset(), state.end().offset)
+            .compare(follower, state.first_offset(), state.end().offset)
     }
 
     /// Settled records below `offset` may be committed. A lower offset takes nothing back.
@@ -359,17 +316,25 @@ impl Log {
     /// One of a segment's files, through the shard's cache of open ones.
     async fn file(&self, base_offset: i64, kind: FileKind, mode: OpenMode) -> io::Result<Handle> {
         let key = (self.spec.id, base_offset, kind);
-        if let Some(file) = self.storage.files.borrow_mut().get(&key) {
-            return Ok(file);
+        loop {
+            let has_name = || (self.cleaning.renaming.get() != Some(base_offset)).then_some(());
+            self.changed.until(has_name).await;
+            if let Some(file) = self.storage.files.borrow_mut().get(&key) {
+                return Ok(file);
+            }
+            let rewrites = self.rewrites();
+            let file = self.io().open(&self.path(base_offset, kind), mode).await?;
+            // If the log was deleted meanwhile, the path may already be another topic's.
+            let is_gone = self.state.borrow_mut().segment(base_offset).is_none();
+            if self.health.get() == Health::Deleted || is_gone {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            // Otherwise this may be the file that compaction has just replaced.
+            if self.rewrites() == rewrites {
+                self.storage.files.borrow_mut().insert(key, file.clone());
+                return Ok(file);
+            }
         }
-        let file = self.io().open(&self.path(base_offset, kind), mode).await?;
-        // If the log was deleted meanwhile, the path may already be another topic's.
-        let is_gone = self.state.borrow_mut().segment(base_offset).is_none();
-        if self.health.get() == Health::Deleted || is_gone {
-            return Err(io::ErrorKind::NotFound.into());
-        }
-        self.storage.files.borrow_mut().insert(key, file.clone());
-        Ok(file)
     }
 
     async fn remove_files(&self, base_offset: i64) -> io::Result<()> {

@@ -16,7 +16,7 @@ pub(super) enum Until {
     Settled,
 }
 
-/// Batches from the one that holds the offset asked for. They are of one segment.
+/// Batches from the one that holds the offset asked for, or follows it. They are of one segment.
 #[derive(Debug, Default)]
 pub struct Read {
     /// The last batch may be cut short, as in Kafka.
@@ -25,6 +25,8 @@ pub struct Read {
     pub first_batch_bytes: usize,
     /// Where to go on reading, unless the limit cut this read short.
     pub next_offset: Option<i64>,
+    /// Offsets may be missing before and between the batches.
+    pub has_gaps: bool,
     /// Where the first batch lies in its segment.
     pub(super) position: u32,
 }
@@ -45,7 +47,7 @@ impl Log {
         max_bytes: usize,
         until: Until,
     ) -> Option<Result<Read, LogError>> {
-        if let Err(error) = self.check_holds(offset) {
+        if let Err(error) = self.check_reaches(offset, until) {
             return Some(Err(error));
         }
         let limit = self.limit(until);
@@ -102,13 +104,13 @@ impl Log {
             if let Some(read) = self.read_recent(offset, max_bytes, until) {
                 return read;
             }
-            let (base_offset, generation) =
-                self.state_of(|state| (state.segment_base(offset), state.generation));
+            let base_offset = self.state.borrow().segment_base(offset);
+            let rewrites = self.rewrites();
             let found = Box::pin(self.seek(base_offset, offset)).await;
-            // Retention, a deletion or a truncation may have come in between, and would explain an error.
-            self.check_holds(offset)?;
+            // Retention, a deletion or a rewrite may have come in between, and would explain an error.
+            self.check_reaches(offset, until)?;
             let state = self.state.borrow();
-            if state.generation == generation {
+            if self.rewrites() == rewrites {
                 let (file, batch) = found.inspect_err(|error| {
                     tracing::error!("cannot read {:?}: {error}", self.spec.dir)
                 })?;
@@ -135,9 +137,18 @@ impl Log {
     }
 
     pub fn check_holds(&self, offset: i64) -> Result<(), LogError> {
+        self.check_reaches(offset, Until::Committed)
+    }
+
+    /// Followers get deleted records too, so that their logs start with a whole batch.
+    fn check_reaches(&self, offset: i64, until: Until) -> Result<(), LogError> {
         self.check_readable()?;
         let state = self.state.borrow();
-        let holds = (state.start_offset()..=state.end().offset).contains(&offset);
+        let start = match until {
+            Until::Committed => state.start_offset(),
+            Until::Settled => state.first_offset(),
+        };
+        let holds = (start..=state.end().offset).contains(&offset);
         holds.then_some(()).ok_or(LogError::OffsetOutOfRange)
     }
 }
@@ -150,7 +161,11 @@ fn cut(
     max_bytes: usize,
     limit: Mark,
 ) -> Read {
-    let limit = limit.min(segment.end());
+    // By offset alone, since compaction moves the position at which a closed segment ends.
+    let limit = match limit.offset < segment.summary.end_offset {
+        true => limit,
+        false => segment.end(),
+    };
     let wanted = u64::from(first.start) + max_bytes.max(first.len()) as u64;
     let end = wanted.min(limit.position.into()) as u32;
     let mut records = Slices::default();
@@ -168,6 +183,7 @@ fn cut(
     Read {
         records,
         first_batch_bytes: first.len(),
+        has_gaps: segment.summary.has_gaps,
         position: first.start,
         next_offset: (end == limit.position).then_some(limit.offset),
     }

@@ -8,20 +8,18 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use bytes::{Buf, BytesMut};
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::{self, Checkpoint};
+use super::cleaner::{MARKER_FILE_NAME, finish_swap};
 use super::progress::{Mark, Progress};
+use super::scanner::Scanner;
 use super::segment::{FileKind, Segment};
 use super::upkeep::Chore;
 use super::{JournalEntry, Log, LogSpec, State, Storage};
 use crate::io::{Handle, Io, Op, OpenMode};
 use crate::records::{BatchHeader, HEADER_BYTES};
 use crate::replica::Epochs;
-
-/// Small enough to be checked while it is still in the CPU's cache.
-const SCAN_BLOCK_BYTES: u64 = 256 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecoveryError {
@@ -50,7 +48,7 @@ impl Log {
         entries: Vec<JournalEntry>,
     ) -> Result<Rc<Log>, RecoveryError> {
         let state = match has_dir {
-            true => Recovery::new(&storage.io, &spec)?.run().await?,
+            true => Recovery::recover(&storage.io, &spec).await?,
             false => State::empty(0, storage.io.wall_ms(), 0),
         };
         let log = Log::new(storage, spec, state);
@@ -73,10 +71,11 @@ impl Log {
 struct Recovery<'a> {
     io: &'a Io,
     spec: &'a LogSpec,
-    /// The sizes of the segment files by base offset, of the indexes, and of the checkpoint.
+    /// The sizes of the segment files by base offset, and of the indexes.
     logs: BTreeMap<i64, u64>,
     indexes: FxHashMap<(i64, FileKind), u64>,
-    checkpoint_bytes: Option<u64>,
+    /// The log has been compacted, and there is no checkpoint to say where.
+    may_have_gaps: bool,
 }
 
 /// Why a scan stopped.
@@ -89,27 +88,31 @@ enum ScanEnd {
 }
 
 impl<'a> Recovery<'a> {
-    fn new(io: &'a Io, spec: &'a LogSpec) -> io::Result<Recovery<'a>> {
+    async fn recover(io: &'a Io, spec: &'a LogSpec) -> Result<State, RecoveryError> {
+        let mut entries = io.driver().list_dir(&spec.dir)?;
+        let checkpoint = checkpoint::read(io, &spec.dir, &entries).await?;
+        let token = checkpoint.as_ref().map_or(0, |it| it.swap_token);
+        if finish_swap(io, &spec.dir, &entries, token).await? {
+            entries = io.driver().list_dir(&spec.dir)?;
+        }
         let mut recovery = Recovery {
             io,
             spec,
             logs: BTreeMap::new(),
             indexes: FxHashMap::default(),
-            checkpoint_bytes: None,
+            may_have_gaps: checkpoint.is_none()
+                && entries.iter().any(|entry| entry.name == MARKER_FILE_NAME),
         };
-        for entry in io.driver().list_dir(&spec.dir)? {
+        for entry in entries {
             match FileKind::parse(&entry.name) {
                 Some((base_offset, FileKind::Log)) => {
                     recovery.logs.extend([(base_offset, entry.len)])
                 }
                 Some(index) => recovery.indexes.extend([(index, entry.len)]),
-                None if entry.name == checkpoint::FILE_NAME => {
-                    recovery.checkpoint_bytes = Some(entry.len)
-                }
                 None => {}
             }
         }
-        Ok(recovery)
+        recovery.run(checkpoint.unwrap_or_default()).await
     }
 
     fn dir(&self) -> &Path {
@@ -125,14 +128,20 @@ impl<'a> Recovery<'a> {
             .await
     }
 
-    async fn run(mut self) -> Result<State, RecoveryError> {
+    async fn run(mut self, checkpoint: Checkpoint) -> Result<State, RecoveryError> {
         let Checkpoint {
             generation,
             committed,
             segments: listed,
             mut epochs,
             mut producers,
-        } = self.read_checkpoint().await?;
+            floor,
+            swap_token,
+        } = checkpoint;
+        if floor.deleted_below() > 0 {
+            // The start counts as durable from here on, and its checkpoint may only be cached.
+            self.io.sync_dir(self.dir()).await?;
+        }
         let synced = listed
             .last()
             .map_or(0, |segment| segment.summary.end_offset);
@@ -154,15 +163,15 @@ impl<'a> Recovery<'a> {
             .map(|segment| segment.base_offset)
             .or(first_present);
         let later = self.logs.split_off(&resume_at.unwrap_or(0));
-        if let Some(first) = segments.front() {
-            // A power cut brought back files that retention had deleted.
-            let deleted: Vec<_> = self
-                .logs
-                .range(..first.base_offset)
-                .map(|(base_offset, _)| *base_offset)
-                .collect();
-            self.remove_segments(&deleted).await?;
-        }
+        // Retention or compaction was done with these, and a crash kept them or brought them back.
+        let mut unlisted = std::mem::take(&mut self.logs);
+        unlisted.retain(|base, _| {
+            segments
+                .binary_search_by_key(base, |it| it.base_offset)
+                .is_err()
+        });
+        self.remove_segments(&Vec::from_iter(unlisted.into_keys()))
+            .await?;
         let mut cut_off = Vec::new();
         for (base_offset, len) in later {
             match segments.back_mut() {
@@ -182,10 +191,10 @@ impl<'a> Recovery<'a> {
             }
             let segment = segments.back_mut().expect("pushed above");
             let now_ms = self.io.wall_ms();
-            let on_batch = |header: &BatchHeader| {
+            let on_batch = |header: &BatchHeader, offset| {
                 let is_in_order = header.leader_epoch() >= epochs.last();
                 if is_in_order {
-                    epochs.note(header.leader_epoch(), header.base_offset());
+                    epochs.note(header.leader_epoch(), offset);
                     producers.apply(header, now_ms);
                 }
                 is_in_order
@@ -227,20 +236,9 @@ impl<'a> Recovery<'a> {
             producers,
             epochs,
             generation,
+            floor,
+            swap_token,
         })
-    }
-
-    async fn read_checkpoint(&self) -> Result<Checkpoint, RecoveryError> {
-        let Some(len) = self.checkpoint_bytes else {
-            return Ok(Checkpoint::default());
-        };
-        let path = self.dir().join(checkpoint::FILE_NAME);
-        Ok(
-            checkpoint::decode(&self.io.read_file(&path, len).await?)?.unwrap_or_else(|| {
-                tracing::warn!("{path:?} is damaged, so the whole log is read");
-                Checkpoint::default()
-            }),
-        )
     }
 
     /// Checks that a checkpointed segment is all there, and rebuilds its indexes if they are not.
@@ -266,9 +264,11 @@ impl<'a> Recovery<'a> {
                 self.dir().join(FileKind::Log.file_name(base_offset))
             );
             segment = Segment::new(base_offset, summary.created_ms);
+            segment.summary.has_gaps = summary.has_gaps;
+            segment.summary.tombstones = summary.tombstones;
             let file = self.open(base_offset, FileKind::Log).await?;
             if self
-                .scan(&mut segment, &file, summary.size.into(), |_| true)
+                .scan(&mut segment, &file, summary.size.into(), |_, _| true)
                 .await?
                 != ScanEnd::Clean
             {
@@ -288,7 +288,7 @@ impl<'a> Recovery<'a> {
         &self,
         segment: &mut Segment,
         len: u64,
-        on_batch: impl FnMut(&BatchHeader) -> bool,
+        on_batch: impl FnMut(&BatchHeader, i64) -> bool,
     ) -> io::Result<()> {
         if len > segment.summary.size.into() {
             let file = self.open(segment.base_offset, FileKind::Log).await?;
@@ -323,53 +323,44 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    /// `on_batch` sees each batch that is whole, and may refuse it.
+    /// `on_batch` sees each batch that is whole with the offset after the last, and may refuse it.
     async fn scan(
         &self,
         segment: &mut Segment,
         file: &Handle,
         len: u64,
-        mut on_batch: impl FnMut(&BatchHeader) -> bool,
+        mut on_batch: impl FnMut(&BatchHeader, i64) -> bool,
     ) -> io::Result<ScanEnd> {
-        let mut buffer = BytesMut::new();
-        let mut needed = HEADER_BYTES;
-        loop {
-            let position = u64::from(segment.summary.size);
-            if position + needed as u64 > len {
-                return Ok(if position == len {
-                    ScanEnd::Clean
-                } else {
-                    ScanEnd::Partial
-                });
-            }
-            if buffer.len() < needed {
-                let range = position + buffer.len() as u64
-                    ..len.min(position + SCAN_BLOCK_BYTES.max(needed as u64));
-                buffer = self.io.read_into(file, range, buffer).await?;
-            }
+        let mut scanner = Scanner::new(self.io, file.clone(), segment.summary.size.into()..len);
+        let may_skip = segment.summary.has_gaps || self.may_have_gaps;
+        while !scanner.is_at_end() {
+            let Some(header) = scanner.peek(HEADER_BYTES).await? else {
+                return Ok(ScanEnd::Partial);
+            };
             // The checksum leaves out the length and the base offset, so those are checked apart.
+            let next = segment.summary.end_offset;
             let follows = |header: &BatchHeader| {
-                header.base_offset() == segment.summary.end_offset
+                (header.base_offset() == next || (may_skip && header.base_offset() > next))
                     && header.last_offset() >= header.base_offset()
                     && segment.can_index(header)
             };
-            let Some(header) = BatchHeader::parse(&buffer).ok().filter(follows) else {
+            let Some(header) = BatchHeader::parse(header).ok().filter(follows) else {
                 return Ok(ScanEnd::Invalid);
             };
-            needed = header.size();
-            if let Some(body) = buffer.get(HEADER_BYTES..needed) {
-                if !header.crc_matches(body) || !on_batch(&header) {
-                    return Ok(ScanEnd::Invalid);
-                }
-                segment.add(
-                    &header,
-                    self.spec.config.index_interval_bytes,
-                    self.io.wall_ms(),
-                );
-                buffer.advance(needed);
-                needed = HEADER_BYTES;
+            let Some(batch) = scanner.peek(header.size()).await? else {
+                return Ok(ScanEnd::Partial);
+            };
+            if !header.crc_matches(&batch[HEADER_BYTES..]) || !on_batch(&header, next) {
+                return Ok(ScanEnd::Invalid);
             }
+            segment.add(
+                &header,
+                self.spec.config.index_interval_bytes,
+                self.io.wall_ms(),
+            );
+            scanner.skip(header.size());
         }
+        Ok(ScanEnd::Clean)
     }
 
     /// Cuts off index entries from after the checkpoint. They have been made again from the batches.

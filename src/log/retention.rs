@@ -1,4 +1,4 @@
-//! Deletes the segments that are past `retention.ms` or `retention.bytes`.
+//! Deletes the segments that are past `retention.ms` or `retention.bytes`, or below the start.
 
 use std::io;
 use std::rc::Rc;
@@ -31,8 +31,8 @@ impl Log {
             let age_ms = self.io().wall_ms().saturating_sub(segment.newest_ms());
             let is_past = config.retention_ms.is_some_and(|limit| age_ms > limit)
                 || config.retention_bytes.is_some_and(|limit| size >= limit);
-            config.deletes
-                && is_past
+            let is_deleted = segment.summary.end_offset <= state.floor.deleted_below();
+            ((config.deletes && is_past) || is_deleted)
                 && segment.summary.size > 0
                 && segment.summary.end_offset <= committed
         });
@@ -52,7 +52,7 @@ impl Log {
             self.disk
                 .on_settled((segment.summary.size - segment.stored.unwrap_or(0)).into());
             drop(segment);
-            self.state_of(|state| state.epochs.trim(state.start_offset()));
+            self.state_of(|state| state.epochs.trim(state.first_offset()));
             self.announce();
             self.remove_files(base_offset).await?;
         }

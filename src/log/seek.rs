@@ -1,4 +1,4 @@
-//! Finds a batch by offset and a record by time.
+//! Finds a batch by offset.
 //!
 //! Index files have no checksum, so an entry is believed only if the batch that it points to agrees.
 
@@ -7,24 +7,16 @@ use std::ops::Range;
 
 use super::index::{Entry, Lookup, Probe};
 use super::read::Until;
-use super::segment::{FileKind, Segment};
+use super::segment::FileKind;
 use super::{Log, LogError};
 use crate::io::{Handle, OpenMode};
-use crate::records::{self, BatchHeader, Decoder, HEADER_BYTES, NO_TIMESTAMP};
+use crate::records::{BatchHeader, HEADER_BYTES};
 
 /// With the default index interval, one read of this size reaches the batch that is looked for.
 const SEEK_BLOCK_BYTES: u32 = 4096 + 256;
 const SEEK_BLOCKS_PER_TURN: usize = 256;
-const SEARCH_BLOCK_BYTES: usize = 64 * 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TimedOffset {
-    pub offset: i64,
-    pub timestamp: i64,
-    pub leader_epoch: i32,
-}
-
-fn damaged(what: impl std::fmt::Display) -> io::Error {
+pub fn damaged(what: impl std::fmt::Display) -> io::Error {
     io::Error::new(
         io::ErrorKind::InvalidData,
         format!("a segment is damaged: {what}"),
@@ -53,8 +45,9 @@ impl Log {
         }
     }
 
-    fn warn_of_index(&self, base_offset: i64, kind: FileKind) {
-        if !self.has_warned_of_index.replace(true) {
+    /// `rewrites` is from before the look-up. If it has changed, the index may have been another file's.
+    pub(super) fn warn_of_index(&self, base_offset: i64, kind: FileKind, rewrites: u64) {
+        if self.rewrites() == rewrites && !self.has_warned_of_index.replace(true) {
             let path = self.path(base_offset, kind);
             tracing::warn!(
                 "{path:?} is damaged, which slows reads. Remove it while the broker is stopped, and it is rebuilt"
@@ -62,13 +55,16 @@ impl Log {
         }
     }
 
-    /// Finds the batch that holds `offset`, which is wholly in the segment's file.
+    /// Finds the batch that holds or follows `offset`, which is wholly in the segment's file.
     pub(super) async fn seek(
         &self,
         base_offset: i64,
         offset: i64,
     ) -> io::Result<(Handle, Range<u32>)> {
-        let stored = self.with_segment(base_offset, |segment| segment.tail_position());
+        let rewrites = self.rewrites();
+        let (stored, has_gaps) = self.with_segment(base_offset, |segment| {
+            (segment.tail_position(), segment.summary.has_gaps)
+        });
         let indexed = self
             .index_floor(
                 base_offset,
@@ -82,26 +78,29 @@ impl Log {
         if let Some(entry) = indexed {
             let is_indexed = |first: &BatchHeader| first.last_offset() == base_offset + entry.key;
             if let Ok(batch) = self
-                .walk(&file, entry.value..stored, is_indexed, offset)
+                .walk(&file, entry.value..stored, is_indexed, offset, has_gaps)
                 .await
             {
                 return Ok((file, batch));
             }
         }
-        let batch = self.walk(&file, 0..stored, |_| true, offset).await?;
+        let batch = self
+            .walk(&file, 0..stored, |_| true, offset, has_gaps)
+            .await?;
         if indexed.is_some() {
-            self.warn_of_index(base_offset, FileKind::OffsetIndex);
+            self.warn_of_index(base_offset, FileKind::OffsetIndex, rewrites);
         }
         Ok((file, batch))
     }
 
-    /// Steps through the batches in `range` of a file until one holds `offset`.
+    /// Steps through the batches in `range` of a file until one reaches `offset`.
     async fn walk(
         &self,
         file: &Handle,
         range: Range<u32>,
         may_be_first: impl Fn(&BatchHeader) -> bool,
         offset: i64,
+        has_gaps: bool,
     ) -> io::Result<Range<u32>> {
         let has_header =
             |position: u32, end: u32| position.saturating_add(HEADER_BYTES as u32) <= end;
@@ -113,7 +112,7 @@ impl Log {
                 let header =
                     BatchHeader::parse(&block[(position - start) as usize..]).map_err(damaged)?;
                 let batch = position..position.saturating_add(header.size() as u32);
-                if header.base_offset() > offset
+                if (header.base_offset() > offset && !has_gaps)
                     || batch.end > range.end
                     || (position == range.start && !may_be_first(&header))
                 {
@@ -144,100 +143,5 @@ impl Log {
         read.records.truncate(HEADER_BYTES);
         let header = BatchHeader::parse(&read.records.load(self.io()).await?);
         Ok(header.ok().map(|header| (header, read.position)))
-    }
-
-    /// The first committed record whose timestamp is at least `timestamp`.
-    pub async fn first_at_or_after(&self, timestamp: i64) -> Result<Option<TimedOffset>, LogError> {
-        loop {
-            self.check_readable()?;
-            let reaches = |segment: &&Segment| {
-                segment.summary.size > 0 && segment.summary.max_timestamp >= timestamp
-            };
-            let Some(base_offset) = self
-                .state
-                .borrow()
-                .segments
-                .iter()
-                .find(reaches)
-                .map(|segment| segment.base_offset)
-            else {
-                return Ok(None);
-            };
-            match self.search_segment(base_offset, timestamp).await {
-                Err(_) if base_offset < self.start_offset() => {}
-                result => return result,
-            }
-        }
-    }
-
-    /// The first record that has the log's largest timestamp.
-    pub async fn first_with_max_timestamp(&self) -> Result<Option<TimedOffset>, LogError> {
-        self.check_readable()?;
-        let largest = self
-            .state
-            .borrow()
-            .segments
-            .iter()
-            .map(|segment| segment.summary.max_timestamp)
-            .max();
-        match largest.filter(|largest| *largest > NO_TIMESTAMP) {
-            Some(timestamp) => self.first_at_or_after(timestamp).await,
-            None => Ok(None),
-        }
-    }
-
-    /// An offset of the segment below which every record is older than `timestamp`.
-    async fn search_start(&self, base_offset: i64, mut timestamp: i64) -> Result<i64, LogError> {
-        while let Some(entry) = self
-            .index_floor(base_offset, FileKind::TimeIndex, Probe::Key(timestamp))
-            .await?
-        {
-            let offset = base_offset + i64::from(entry.value);
-            match self.header_at(offset, Until::Committed).await {
-                Ok(Some((header, _)))
-                    if (header.last_offset(), header.max_timestamp()) == (offset, entry.key) =>
-                {
-                    return Ok(offset);
-                }
-                // It is not committed yet.
-                Ok(None) if entry.key > 0 => timestamp = entry.key - 1,
-                Ok(None) => break,
-                _ => {
-                    self.warn_of_index(base_offset, FileKind::TimeIndex);
-                    break;
-                }
-            }
-        }
-        Ok(base_offset)
-    }
-
-    async fn search_segment(
-        &self,
-        base_offset: i64,
-        timestamp: i64,
-    ) -> Result<Option<TimedOffset>, LogError> {
-        let mut offset = self.search_start(base_offset, timestamp).await?;
-        while offset < self.committed_offset() {
-            let bytes = self.read_bytes(offset, SEARCH_BLOCK_BYTES).await?;
-            for batch in records::batches(&bytes) {
-                let (header, body) = batch.map_err(damaged)?;
-                if header.max_timestamp() >= timestamp {
-                    for record in Decoder::new().records(&header, body).map_err(damaged)? {
-                        let record = record.map_err(damaged)?;
-                        if record.timestamp >= timestamp {
-                            let leader_epoch = header.leader_epoch();
-                            return Ok(Some(TimedOffset {
-                                offset: record.offset,
-                                timestamp: record.timestamp,
-                                leader_epoch,
-                            }));
-                        }
-                    }
-                }
-                offset = offset.max(header.last_offset() + 1);
-            }
-            self.io().yield_now().await;
-        }
-        Ok(None)
     }
 }

@@ -65,7 +65,7 @@ impl Piece {
 pub struct Summary {
     pub end_offset: i64,
     pub size: u32,
-    /// The largest timestamp of the first batch, from which `segment.ms` counts.
+    /// The largest timestamp of the first batch that has one, from which `segment.ms` counts.
     pub first_timestamp: i64,
     pub max_timestamp: i64,
     /// The last offset of the first batch that has `max_timestamp`.
@@ -77,6 +77,25 @@ pub struct Summary {
     /// These two stand in for timestamps where records have none.
     pub created_ms: i64,
     pub modified_ms: i64,
+    /// Compaction has left offsets that no batch covers.
+    pub has_gaps: bool,
+    /// The first to expire of those that compaction has stamped.
+    pub tombstones: Option<Tombstones>,
+}
+
+/// The tombstones of one batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tombstones {
+    pub horizon_ms: i64,
+    pub end_offset: i64,
+}
+
+/// The largest timestamp of a batch's records. An emptied batch has none, whatever it says.
+pub fn max_timestamp(batch: &BatchHeader) -> i64 {
+    match batch.record_count() {
+        0 => NO_TIMESTAMP,
+        _ => batch.max_timestamp(),
+    }
 }
 
 /// What a segment was like before its last batches.
@@ -120,6 +139,8 @@ impl Segment {
                 indexed_position: 0,
                 created_ms: now_ms,
                 modified_ms: now_ms,
+                has_gaps: false,
+                tombstones: None,
             },
             offsets: Index::of_offsets(0),
             times: Index::of_times(0),
@@ -160,6 +181,20 @@ impl Segment {
         }
     }
 
+    /// The time from which `max.compaction.lag.ms` counts.
+    pub fn oldest_ms(&self) -> i64 {
+        match self.summary.first_timestamp {
+            ..0 => self.summary.created_ms,
+            timestamp => timestamp,
+        }
+    }
+
+    /// Whether some have expired below the offset `purge`.
+    pub fn has_tombstones_to_purge(&self, now_ms: i64, purge: i64) -> bool {
+        let are_due = |first: Tombstones| first.horizon_ms <= now_ms && first.end_offset <= purge;
+        self.summary.tombstones.is_some_and(are_due)
+    }
+
     /// Whether positions and relative offsets would still fit the indexes with this batch added.
     pub fn can_index(&self, batch: &BatchHeader) -> bool {
         let limit = i64::from(i32::MAX);
@@ -191,11 +226,13 @@ impl Segment {
     ) -> Range<u32> {
         let summary = &mut self.summary;
         let position = summary.size;
-        if position == 0 {
-            summary.first_timestamp = batch.max_timestamp();
+        let timestamp = max_timestamp(batch);
+        if summary.max_timestamp == NO_TIMESTAMP {
+            summary.first_timestamp = timestamp;
         }
-        if batch.max_timestamp() > summary.max_timestamp {
-            summary.max_timestamp = batch.max_timestamp();
+        summary.has_gaps |= batch.base_offset() != summary.end_offset;
+        if timestamp > summary.max_timestamp {
+            summary.max_timestamp = timestamp;
             summary.max_timestamp_offset = batch.last_offset();
         }
         summary.size += batch.size() as u32;

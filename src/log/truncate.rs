@@ -9,12 +9,13 @@ use std::rc::Rc;
 
 use super::index::Probe;
 use super::read::Until;
-use super::segment::{FileKind, Rewind, Segment};
+use super::segment::{FileKind, Rewind, Segment, max_timestamp};
 use super::upkeep::ChoreError;
 use super::{Log, LogError, State, checkpoint};
 use crate::io::OpenMode;
 use crate::metadata::LogEnd;
 use crate::records::{self, NO_TIMESTAMP};
+use crate::replica::Floor;
 
 const WALK_BYTES: usize = 64 * 1024;
 
@@ -23,7 +24,7 @@ impl Log {
     pub async fn truncate_to_agree(self: &Rc<Self>, shared: LogEnd) -> Result<(), LogError> {
         let own_end = self
             .epoch_end(shared.last_epoch)
-            .map_or(self.start_offset(), |own| own.offset);
+            .map_or(self.first_offset(), |own| own.offset);
         // If a crash undid the cut, records of a later epoch than those that replace them would
         // make this log look the most complete. Otherwise the cut can wait for the next checkpoint.
         let must_be_durable = shared.last_epoch != self.log_end().last_epoch;
@@ -33,20 +34,23 @@ impl Log {
 
     async fn truncate(self: &Rc<Self>, offset: i64, must_be_durable: bool) -> Result<(), LogError> {
         self.alone(async {
-            if offset <= self.start_offset() {
-                self.clear(offset).await
-            } else if offset < self.log_end().offset {
-                self.cut_at(offset, must_be_durable).await
-            } else {
+            if offset <= self.first_offset() {
+                self.clear(offset, 0).await
+            } else if offset >= self.log_end().offset {
                 Ok(())
+            } else if self.state_of(|state| state.is_compacted_at(offset)) {
+                // After an unclean election. Values are gone for records that now never were.
+                self.clear(self.first_offset(), 0).await
+            } else {
+                self.cut_at(offset, must_be_durable).await
             }
         })
         .await
     }
 
-    /// Empties the log, and makes it start at `offset`.
-    pub async fn restart_at(self: &Rc<Self>, offset: i64) -> Result<(), LogError> {
-        self.alone(self.clear(offset)).await
+    /// Empties the log, and makes it start at `offset`. See [`Floor::inherited`] for `purge`.
+    pub async fn restart_at(self: &Rc<Self>, offset: i64, purge: i64) -> Result<(), LogError> {
+        self.alone(self.clear(offset, purge)).await
     }
 
     /// Runs `work` once all is settled, with no chore beside it. If it fails, the files no longer
@@ -84,6 +88,7 @@ impl Log {
         let unstored_before = state.unstored_bytes();
         let result = change(state);
         state.generation += 1;
+        self.rewrites.update(|rewrites| rewrites + 1);
         self.disk
             .on_settled(unstored_before - state.unstored_bytes());
         self.writing.want_at_most(state.end());
@@ -99,6 +104,7 @@ impl Log {
                 let cuts_files = state.active().rewind(&rewind);
                 state.epochs.truncate(offset);
                 state.producers.truncate(offset);
+                state.floor.truncate(offset);
                 state.progress.on_truncated(state.end());
                 (stored_bases(dropped), cuts_files)
             })
@@ -156,7 +162,7 @@ impl Log {
                 .take_while(|(header, _)| header.base_offset() < end_offset);
             let walked_from = next;
             for (header, _) in kept {
-                if header.max_timestamp() > newest.0 {
+                if max_timestamp(&header) > newest.0 {
                     newest = (header.max_timestamp(), header.last_offset());
                 }
                 next = header.last_offset() + 1;
@@ -175,10 +181,11 @@ impl Log {
         })
     }
 
-    async fn clear(self: &Rc<Self>, offset: i64) -> Result<(), ChoreError> {
+    async fn clear(self: &Rc<Self>, offset: i64, purge: i64) -> Result<(), ChoreError> {
         let dropped = self
             .rewrite(|state| {
-                let empty = State::empty(offset, self.io().wall_ms(), state.generation);
+                let mut empty = State::empty(offset, self.io().wall_ms(), state.generation);
+                empty.floor = Floor::inherited(purge);
                 stored_bases(std::mem::replace(state, empty).segments)
             })
             .await?;
@@ -205,6 +212,12 @@ impl Log {
         } else {
             self.sync_dir(&self.spec.dir).await
         }
+    }
+}
+
+impl State {
+    fn is_compacted_at(&self, offset: i64) -> bool {
+        offset < self.floor.clean() || self.segments[self.segment_index(offset)].summary.has_gaps
     }
 }
 

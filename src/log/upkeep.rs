@@ -1,4 +1,5 @@
-//! A log's slow disk work: writing indexes, syncing, checkpoints and retention.
+//! A log's slow disk work: writing indexes, syncing, checkpoints, retention, and swapping in what
+//! compaction has made.
 //!
 //! One worker at a time does a log's chores, so they never race each other. Appends and
 //! write-behind go on meanwhile.
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::cleaner::Swap;
 use super::segment::FileKind;
 use super::{Health, Log, LogError, Storage, checkpoint, directory, is_shortage};
 use crate::io::{Handle, OpenMode};
@@ -24,6 +26,10 @@ pub enum Chore {
     Sync = 2,
     Checkpoint = 4,
     Retention = 8,
+    /// A checkpoint that puts the log's start on the disk for good.
+    Start = 16,
+    Roll = 32,
+    Swap = 64,
 }
 
 /// A log's part in this.
@@ -94,6 +100,9 @@ impl Log {
             let state = self.state.borrow();
             state.end().offset == 0 || state.segments.iter().all(|segment| segment.checkpointed)
         };
+        // Compaction notices a stop within a slice, and removes its files.
+        let is_cleaning = || self.cleaning.active.get() && self.storage.is_stopping();
+        self.changed.until(|| (!is_cleaning()).then_some(())).await;
         self.await_chores().await;
         if !is_checkpointed() {
             self.finish(Chore::Checkpoint).await;
@@ -149,14 +158,30 @@ impl Log {
 
     async fn do_chores(self: &Rc<Self>, mut chores: u8) {
         let has = |chores: u8, chore: Chore| chores & chore as u8 != 0;
-        if has(chores, Chore::Retention)
-            && self.expired_segments() == self.state.borrow().segments.len()
+        if has(chores, Chore::Swap)
+            && let Err(ChoreError::Fault(error)) = Box::pin(self.swap_staged()).await
         {
-            // An empty segment has to remain, to carry the log's end offset.
-            self.roll();
-            chores |= self.upkeep.due.take();
+            self.fail(&error);
         }
-        let result = if has(chores, Chore::Checkpoint) {
+        // An empty segment has to remain, to carry the log's end offset.
+        let is_all_expired = || self.expired_segments() == self.state.borrow().segments.len();
+        if (has(chores, Chore::Retention) && is_all_expired())
+            || (has(chores, Chore::Roll) && self.state_of(|state| state.active().summary.size > 0))
+        {
+            self.roll();
+            // A swap that came in meanwhile stays due.
+            chores |= self
+                .upkeep
+                .due
+                .replace(self.upkeep.due.get() & Chore::Swap as u8);
+        }
+        chores &= !(Chore::Swap as u8 | Chore::Roll as u8);
+        let result = if self.check_readable().is_err() {
+            // After a swap that failed half way, only the checkpoint on the disk is true.
+            Ok(())
+        } else if has(chores, Chore::Start) {
+            self.store_start().await
+        } else if has(chores, Chore::Checkpoint) {
             self.checkpoint().await
         } else if has(chores, Chore::Sync) {
             self.sync().await
@@ -272,6 +297,13 @@ impl Log {
     }
 
     pub(super) async fn checkpoint(self: &Rc<Self>) -> Result<(), ChoreError> {
+        self.checkpoint_with(None).await
+    }
+
+    pub(super) async fn checkpoint_with(
+        self: &Rc<Self>,
+        swap: Option<&Swap>,
+    ) -> Result<(), ChoreError> {
         let (contents, changed) = self.state_of(|state| {
             let changed = state
                 .segments
@@ -280,7 +312,7 @@ impl Log {
             let changed: Vec<_> = changed
                 .map(|segment| (segment.base_offset, segment.summary))
                 .collect();
-            (checkpoint::encode(state), changed)
+            (checkpoint::encode(state, swap), changed)
         });
         self.sync().await?;
         for (base_offset, _) in &changed {

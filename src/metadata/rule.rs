@@ -15,6 +15,8 @@ pub enum Rule {
     CheckBrokerEpochs,
     /// The ISR may empty, and a replica that stopped uncleanly is not trusted to lead.
     EligibleLeaders,
+    /// A tombstone stays until every replica has compacted past it, and one that has not starts anew.
+    KeepTombstonesForReplicas,
 }
 
 #[cfg(not(test))]

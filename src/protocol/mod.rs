@@ -13,7 +13,7 @@ pub use fetch::{FetchReply, FetchedPartition, PartitionOffsets};
 pub use header::{RequestHeader, ResponseFrames};
 pub use leaders::LeaderHint;
 pub use produce::{PRODUCE_ENTRIES_MAX, ProduceError, ProduceRequest, Produced};
-pub use pull::{Ending, Feed, Pull};
+pub use pull::{Ending, Feed, FloorOrder, FloorReport, Pull};
 pub use wire::DecodeError;
 
 use kafka_protocol::ResponseError;

@@ -23,9 +23,29 @@ pub enum Pull {
         leader_epoch: LeaderEpoch,
         end: LogEnd,
         settled: i64,
+        floor: FloorReport,
     },
     Settled(i64),
+    Floor(FloorReport),
     Unsubscribe,
+}
+
+/// What a follower has done to the old end of its log, for good.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FloorReport {
+    pub deleted_below: i64,
+    /// It has compacted everything below this.
+    pub clean: i64,
+}
+
+/// What a follower is to do there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FloorOrder {
+    pub deleted_below: i64,
+    /// Expired tombstones below this may go.
+    pub purge: i64,
+    /// It is to compact up to here, however little of its log that is.
+    pub wanted: i64,
 }
 
 /// From the leader. `R` holds records.
@@ -37,9 +57,12 @@ pub enum Feed<R> {
         high_watermark: i64,
         epoch: i32,
         is_last: bool,
+        /// They are from a compacted segment.
+        has_gaps: bool,
         records: R,
     },
     HighWatermark(i64),
+    Floor(FloorOrder),
     Ended(Ending),
 }
 
@@ -51,8 +74,11 @@ pub enum Ending {
     /// Another of the leader's shards has the partition.
     Moved(u16),
     Diverged(LogEnd),
-    /// The follower has to empty its log and start at this offset.
-    Restart(i64),
+    /// The follower has to empty its log and start at `offset`. Tombstones below `purge` may be gone.
+    Restart {
+        offset: i64,
+        purge: i64,
+    },
 }
 
 fn put_end(out: &mut impl BufMut, end: LogEnd) {
@@ -64,6 +90,18 @@ fn take_end(frame: &mut Bytes) -> Result<LogEnd, DecodeError> {
     Ok(LogEnd {
         last_epoch: frame.try_get_i32()?,
         offset: frame.try_get_i64()?,
+    })
+}
+
+fn put_report(out: &mut impl BufMut, report: FloorReport) {
+    out.put_i64(report.deleted_below);
+    out.put_i64(report.clean);
+}
+
+fn take_report(frame: &mut Bytes) -> Result<FloorReport, DecodeError> {
+    Ok(FloorReport {
+        deleted_below: frame.try_get_i64()?,
+        clean: frame.try_get_i64()?,
     })
 }
 
@@ -90,9 +128,11 @@ impl Pull {
                 leader_epoch: LeaderEpoch(frame.try_get_i32()?),
                 end: take_end(frame)?,
                 settled: frame.try_get_i64()?,
+                floor: take_report(frame)?,
             }),
             1 => Ok(Pull::Settled(frame.try_get_i64()?)),
             2 => Ok(Pull::Unsubscribe),
+            3 => Ok(Pull::Floor(take_report(frame)?)),
             _ => Err(DecodeError::UnknownTag(tag)),
         })
     }
@@ -108,6 +148,7 @@ impl Feed<Bytes> {
                 high_watermark: frame.try_get_i64()?,
                 epoch: frame.try_get_i32()?,
                 is_last: frame.try_get_u8()? != 0,
+                has_gaps: frame.try_get_u8()? != 0,
                 records: match frame.try_get_u32()? as usize {
                     len if len <= frame.len() => frame.split_to(len),
                     _ => return Err(DecodeError::Truncated),
@@ -117,7 +158,15 @@ impl Feed<Bytes> {
             2 => Ok(Feed::Ended(Ending::NotNow)),
             3 => Ok(Feed::Ended(Ending::Moved(frame.try_get_u16()?))),
             4 => Ok(Feed::Ended(Ending::Diverged(take_end(frame)?))),
-            5 => Ok(Feed::Ended(Ending::Restart(frame.try_get_i64()?))),
+            5 => Ok(Feed::Ended(Ending::Restart {
+                offset: frame.try_get_i64()?,
+                purge: frame.try_get_i64()?,
+            })),
+            6 => Ok(Feed::Floor(FloorOrder {
+                deleted_below: frame.try_get_i64()?,
+                purge: frame.try_get_i64()?,
+                wanted: frame.try_get_i64()?,
+            })),
             _ => Err(DecodeError::UnknownTag(tag)),
         })
     }
@@ -142,6 +191,7 @@ impl ResponseFrames {
                         leader_epoch,
                         end,
                         settled,
+                        floor,
                     } => {
                         let out = frames.item(0, slot);
                         out.put_u128(id.topic.0.as_u128());
@@ -149,7 +199,9 @@ impl ResponseFrames {
                         out.put_i32(leader_epoch.0);
                         put_end(out, end);
                         out.put_i64(settled);
+                        put_report(out, floor);
                     }
+                    Pull::Floor(floor) => put_report(frames.item(3, slot), floor),
                     Pull::Settled(offset) => frames.item(1, slot).put_i64(offset),
                     Pull::Unsubscribe => _ = frames.item(2, slot),
                 }
@@ -170,12 +222,14 @@ impl ResponseFrames {
                         high_watermark,
                         epoch,
                         is_last,
+                        has_gaps,
                         records,
                     } => {
                         let out = frames.item(0, slot);
                         out.put_i64(high_watermark);
                         out.put_i32(epoch);
                         out.put_u8(is_last.into());
+                        out.put_u8(has_gaps.into());
                         out.put_u32(records.len() as u32);
                         frames.insert(records);
                     }
@@ -183,7 +237,17 @@ impl ResponseFrames {
                     Feed::Ended(Ending::NotNow) => _ = frames.item(2, slot),
                     Feed::Ended(Ending::Moved(shard)) => frames.item(3, slot).put_u16(shard),
                     Feed::Ended(Ending::Diverged(end)) => put_end(frames.item(4, slot), end),
-                    Feed::Ended(Ending::Restart(offset)) => frames.item(5, slot).put_i64(offset),
+                    Feed::Ended(Ending::Restart { offset, purge }) => {
+                        let out = frames.item(5, slot);
+                        out.put_i64(offset);
+                        out.put_i64(purge);
+                    }
+                    Feed::Floor(order) => {
+                        let out = frames.item(6, slot);
+                        out.put_i64(order.deleted_below);
+                        out.put_i64(order.purge);
+                        out.put_i64(order.wanted);
+                    }
                 }
             }
         });
@@ -211,15 +275,21 @@ mod tests {
             topic: TopicId(Uuid::from_u128(9)),
             index: 2,
         };
+        let floor = FloorReport {
+            deleted_below: 7,
+            clean: 21,
+        };
         let subscribe = Pull::Subscribe {
             id,
             leader_epoch: LeaderEpoch(5),
             end: END,
             settled: 38,
+            floor,
         };
         let items = vec![
             (1, subscribe),
             (2, Pull::Unsubscribe),
+            (1, Pull::Floor(floor)),
             (1, Pull::Settled(44)),
         ];
         let mut frames = ResponseFrames::default();
@@ -240,7 +310,10 @@ mod tests {
                 Ending::NotNow,
                 Ending::Moved(7),
                 Ending::Diverged(END),
-                Ending::Restart(6),
+                Ending::Restart {
+                    offset: 6,
+                    purge: 11,
+                },
             ]
             .map(Feed::Ended);
             let others = [
@@ -248,9 +321,15 @@ mod tests {
                     high_watermark: 8,
                     epoch: 2,
                     is_last: true,
+                    has_gaps: false,
                     records,
                 },
                 Feed::HighWatermark(9),
+                Feed::Floor(FloorOrder {
+                    deleted_below: 1,
+                    purge: 2,
+                    wanted: 3,
+                }),
             ];
             (0..).zip(others.into_iter().chain(endings)).collect()
         }

@@ -1,6 +1,7 @@
 //! The fixed header of a batch, and splitting a run of bytes into batches.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::{BatchError, Compression};
 
@@ -200,6 +201,21 @@ impl BatchHeader {
         self.set(BASE_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
         self.set_records(0, self.max_timestamp(), &[]);
         self
+    }
+
+    /// An empty batch of no producer, which only takes up `offsets`. `None` if they are too many.
+    pub fn filler(offsets: Range<i64>, leader_epoch: i32) -> Option<Self> {
+        let batch = NewBatch {
+            record_count: (offsets.end - offsets.start).try_into().ok()?,
+            base_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            producer_id: -1,
+            producer_epoch: -1,
+            base_sequence: -1,
+        };
+        let mut header = Self::new(&batch, Compression::None, &[]).emptied();
+        header.assign(offsets.start, leader_epoch);
+        Some(header)
     }
 
     /// Gives the batch its place in a log. The CRC covers neither field.

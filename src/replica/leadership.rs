@@ -10,6 +10,7 @@ use crate::metadata::{
     BrokerEpoch, BrokerId, BrokerStatus, IsrIntent, IsrProposal, Members, PartitionId,
     PartitionState, Rule,
 };
+use crate::protocol::FloorReport;
 
 /// How often [`Leadership::on_tick`] is called while it is wanted. Waits are counted in ticks, so a
 /// leader that stalls does not blame its followers for the time.
@@ -23,6 +24,7 @@ const TICKS_TO_HAND_OVER: u32 = 2;
 pub struct OwnLog {
     pub high_watermark: i64,
     pub end_offset: i64,
+    pub deleted_below: i64,
     pub has_failed: bool,
 }
 
@@ -46,6 +48,8 @@ struct Follower {
     id: BrokerId,
     /// What it holds, and in which of its lives it said so. Nothing counts from earlier epochs.
     progress: Option<(BrokerEpoch, i64)>,
+    /// Likewise, of the old end of its log.
+    floor: Option<(BrokerEpoch, FloorReport)>,
     /// The offset that it has to reach next, and the ticks that it has taken so far.
     behind: Option<(i64, u32)>,
     /// The high watermark at its last report.
@@ -58,6 +62,10 @@ struct Follower {
 impl Follower {
     fn offset(&self) -> i64 {
         self.progress.map_or(-1, |(_, offset)| offset)
+    }
+
+    fn floor(&self) -> FloorReport {
+        self.floor.map(|(_, floor)| floor).unwrap_or_default()
     }
 }
 
@@ -106,6 +114,7 @@ impl Leadership {
                 None => self.followers.push(Follower {
                     id,
                     progress: None,
+                    floor: None,
                     behind: None,
                     chased: i64::MAX,
                     awaited_ticks: 0,
@@ -195,6 +204,50 @@ impl Leadership {
         true
     }
 
+    /// True if that is news.
+    pub fn on_floor(
+        &mut self,
+        id: BrokerId,
+        broker_epoch: BrokerEpoch,
+        floor: FloorReport,
+    ) -> bool {
+        let is_it = |follower: &&mut Follower| {
+            follower.id == id
+                && follower
+                    .floor
+                    .is_none_or(|(epoch, _)| epoch <= broker_epoch)
+        };
+        self.followers
+            .iter_mut()
+            .find(is_it)
+            .is_some_and(|follower| {
+                let before = follower.floor();
+                follower.floor = Some((broker_epoch, floor));
+                floor != before
+            })
+    }
+
+    /// Every follower counts, also one that is offline.
+    pub fn followers_clean_below(&self) -> i64 {
+        let counted = self.followers.iter();
+        let counted = counted.filter(|_| Rule::KeepTombstonesForReplicas.holds());
+        let clean = counted.map(|follower| follower.floor().clean);
+        clean.min().unwrap_or(i64::MAX)
+    }
+
+    /// Whether every follower that is alive or could be elected has done so. The others have to
+    /// before they join the ISR.
+    pub fn has_deleted_below(&self, offset: i64, members: &Members) -> bool {
+        let counts = |id: &BrokerId| {
+            self.state.isr.contains(id)
+                || self.state.elr.contains(id)
+                || (self.proposal.as_ref()).is_some_and(|(proposal, _)| proposal.isr.contains(id))
+                || (members.brokers.get(id)).is_some_and(|it| it.status == BrokerStatus::Live)
+        };
+        let mut followers = self.followers.iter();
+        followers.all(|follower| follower.floor().deleted_below >= offset || !counts(&follower.id))
+    }
+
     /// Gives the proposal that has waited too long for its effect, to be sent again.
     pub fn on_tick(&mut self, log: OwnLog) -> Option<IsrProposal> {
         for follower in &mut self.followers {
@@ -276,6 +329,8 @@ impl Leadership {
         // A broker that has restarted may have lost what it once reported.
         let is_same_life = broker.epoch == epoch || !Rule::CheckBrokerEpochs.holds();
         let has_all_committed = offset >= log.high_watermark.max(self.epoch_start);
-        (broker.status == BrokerStatus::Live && is_same_life && has_all_committed).then_some(epoch)
+        let has_deleted = follower.floor().deleted_below >= log.deleted_below;
+        (broker.status == BrokerStatus::Live && is_same_life && has_all_committed && has_deleted)
+            .then_some(epoch)
     }
 }

@@ -51,6 +51,7 @@ fn log(high_watermark: i64, end_offset: i64) -> OwnLog {
     OwnLog {
         high_watermark,
         end_offset,
+        deleted_below: 0,
         has_failed: false,
     }
 }

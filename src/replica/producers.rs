@@ -207,6 +207,13 @@ impl Producers {
         };
     }
 
+    /// Whether the batch is one of those by which a retry is known.
+    pub fn remembers(&self, header: &BatchHeader) -> bool {
+        let is_it = |written: &Written| written.base_offset == header.base_offset();
+        let producer = self.by_id.get(&header.producer_id());
+        producer.is_some_and(|producer| producer.batches().iter().any(is_it))
+    }
+
     /// Forgets the batches from `offset` on. A client has no more unanswered than are kept, so any
     /// that it may still retry remains known.
     pub fn truncate(&mut self, offset: i64) {

@@ -13,7 +13,7 @@ use super::link::Link;
 use crate::io::{Handle, Signal, Slices};
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId};
 use crate::net::Frame;
-use crate::protocol::{Ending, Feed, Pull, ResponseFrames};
+use crate::protocol::{Ending, Feed, FloorOrder, FloorReport, Pull, ResponseFrames};
 use crate::replica::Agreement;
 use crate::shard::{Partition, Shard, Tap};
 
@@ -34,7 +34,7 @@ struct Feeder {
     credits: Cell<u32>,
     /// Those that may have records to send, in the order of their turns.
     due: RefCell<VecDeque<Weak<Subscription>>>,
-    /// Those that may have a new high watermark.
+    /// Those that may have a new high watermark or floor.
     stale: RefCell<Vec<Weak<Subscription>>>,
     /// What needs no credit.
     notices: RefCell<Vec<Item>>,
@@ -50,6 +50,7 @@ struct Subscription {
     /// `None` after its last records.
     next_offset: Cell<Option<i64>>,
     high_watermark: Cell<i64>,
+    floor: Cell<FloorOrder>,
     is_due: Cell<bool>,
     is_stale: Cell<bool>,
 }
@@ -116,7 +117,8 @@ impl Feeder {
                 leader_epoch,
                 end,
                 settled,
-            } => match self.admit(id, leader_epoch, end, settled) {
+                floor,
+            } => match self.admit(id, leader_epoch, end, settled, floor) {
                 Err(ending) => self.notices.borrow_mut().push((slot, Feed::Ended(ending))),
                 Ok(partition) => {
                     let subscription = Rc::new(Subscription {
@@ -126,6 +128,10 @@ impl Feeder {
                         epoch: leader_epoch,
                         next_offset: Cell::new(Some(end.offset)),
                         high_watermark: Cell::new(0),
+                        floor: Cell::new(FloorOrder {
+                            deleted_below: floor.deleted_below,
+                            ..FloorOrder::default()
+                        }),
                         is_due: Cell::new(false),
                         is_stale: Cell::new(false),
                     });
@@ -138,19 +144,26 @@ impl Feeder {
                 }
             },
             Pull::Settled(offset) => {
-                let subscription = self.subscriptions.borrow().get(&slot).cloned();
-                if let Some(subscription) =
-                    subscription.filter(|it| it.partition.leads_in(it.epoch))
-                {
-                    subscription.partition.on_follower_progress(
-                        self.follower,
-                        self.follower_epoch,
-                        offset,
-                    );
+                if let Some(partition) = self.led(slot) {
+                    partition.on_follower_progress(self.follower, self.follower_epoch, offset);
+                }
+            }
+            Pull::Floor(floor) => {
+                if let Some(partition) = self.led(slot) {
+                    partition.on_follower_floor(self.follower, self.follower_epoch, floor);
                 }
             }
             Pull::Unsubscribe => drop(self.subscriptions.borrow_mut().remove(&slot)),
         }
+    }
+
+    /// The subscription's partition, while its epoch lasts.
+    fn led(&self, slot: u32) -> Option<Rc<Partition>> {
+        let subscriptions = self.subscriptions.borrow();
+        let current = subscriptions
+            .get(&slot)
+            .filter(|it| it.partition.leads_in(it.epoch));
+        current.map(|it| it.partition.clone())
     }
 
     /// A follower's offset counts only once its log is known to be a prefix of the leader's.
@@ -160,6 +173,7 @@ impl Feeder {
         epoch: LeaderEpoch,
         end: LogEnd,
         settled: i64,
+        floor: FloorReport,
     ) -> Result<Rc<Partition>, Ending> {
         let shard = &self.shard;
         let owner = shard
@@ -179,14 +193,20 @@ impl Feeder {
         };
         let partition = shard.partition(id).filter(is_ready).ok_or(Ending::NotNow)?;
         let log = &partition.log;
+        let restart = Ending::Restart {
+            offset: log.first_offset(),
+            purge: log.floor().purge(),
+        };
         match log.compare(end) {
-            Agreement::Disjoint => Err(Ending::Restart(log.start_offset())),
-            Agreement::Diverged(shared) => Err(Ending::Diverged(shared)),
-            _ if partition.on_follower_progress(self.follower, self.follower_epoch, settled) => {
-                Ok(partition)
-            }
-            _ => Err(Ending::NotNow),
+            Agreement::Disjoint => return Err(restart),
+            Agreement::Diverged(shared) => return Err(Ending::Diverged(shared)),
+            Agreement::Prefix if !log.floor().can_feed(floor, end.offset) => return Err(restart),
+            Agreement::Prefix => {}
         }
+        partition.on_follower_floor(self.follower, self.follower_epoch, floor);
+        let is_follower =
+            partition.on_follower_progress(self.follower, self.follower_epoch, settled);
+        is_follower.then_some(partition).ok_or(Ending::NotNow)
     }
 
     async fn write(&self, link: &Link) -> anyhow::Result<Infallible> {
@@ -216,6 +236,7 @@ impl Feeder {
                 for subscription in self.stale.take().iter().filter_map(Weak::upgrade) {
                     subscription.is_stale.set(false);
                     items.extend(subscription.take_high_watermark());
+                    items.extend(subscription.take_floor());
                 }
             }
             if self.is_nudged.replace(false) || !items.is_empty() {
@@ -244,6 +265,7 @@ impl Feeder {
                         bytes += records.len();
                     }
                     items.push((subscription.slot, feed));
+                    items.extend(subscription.take_floor());
                 }
                 Ok(None) => subscription.on_change(false),
                 Err(ending) => {
@@ -290,8 +312,19 @@ impl Subscription {
             high_watermark: self.high_watermark.get(),
             epoch: epoch.last_epoch,
             is_last: self.next_offset.get().is_none(),
+            has_gaps: read.has_gaps,
             records: read.records,
         }))
+    }
+
+    fn take_floor(&self) -> Option<Item> {
+        let mut order = self.partition.log.floor().order();
+        // A log cannot start past its end.
+        if self.next_offset.get() < Some(order.deleted_below) {
+            order.deleted_below = self.floor.get().deleted_below;
+        }
+        let is_news = self.partition.leads_in(self.epoch) && self.floor.replace(order) != order;
+        is_news.then_some((self.slot, Feed::Floor(order)))
     }
 
     fn take_high_watermark(&self) -> Option<Item> {

@@ -61,12 +61,15 @@ async fn follow_one(
                 );
                 truncated.is_ok() && log.log_end() != before
             }
-            Stop::Leader(Ending::Restart(offset)) => {
+            Stop::Leader(Ending::Restart { offset, purge }) => {
                 tracing::debug!(
                     "emptying {:?}, which ended at {before:?}, to start at {offset}",
                     partition.id
                 );
-                partition.keeping_role(log.restart_at(offset)).await.is_ok()
+                partition
+                    .keeping_role(log.restart_at(offset, purge))
+                    .await
+                    .is_ok()
                     && log.log_end() != before
             }
             Stop::BadBatch => {

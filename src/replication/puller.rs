@@ -98,8 +98,12 @@ impl Replication {
             following,
             stop,
         });
-        let outdated = pin!(partition.until_state(|| partition.following() != Some(following)));
-        match select(stopped, outdated).await {
+        match select(
+            stopped,
+            pin!(puller.report_floor(slot, partition, following)),
+        )
+        .await
+        {
             Either::Left((stop, _)) => stop.unwrap_or(Stop::Again),
             Either::Right(_) => {
                 puller.stop(slot, Stop::Again);
@@ -146,6 +150,7 @@ impl Puller {
             leader_epoch: pulled.following.leader_epoch,
             end,
             settled,
+            floor: partition.log.floor().report(),
         };
         self.post(|outbox| outbox.items.push((slot, subscribe)));
         if settled < end.offset {
@@ -156,6 +161,22 @@ impl Puller {
         }
         self.pulled.borrow_mut().insert(slot, pulled);
         slot
+    }
+
+    /// Tells the leader of each change since the subscription, until `following` is outdated.
+    async fn report_floor(&self, slot: u32, partition: &Partition, following: Following) {
+        let is_outdated = || partition.following() != Some(following);
+        let floor = || partition.log.floor().report();
+        loop {
+            let reported = floor();
+            partition
+                .until_state(|| is_outdated() || floor() != reported)
+                .await;
+            if is_outdated() {
+                return;
+            }
+            self.post(|outbox| outbox.items.push((slot, Pull::Floor(floor()))));
+        }
     }
 
     fn stop(&self, slot: u32, stop: Stop) {
@@ -243,14 +264,16 @@ impl Puller {
             match feed {
                 Feed::Ended(ending) => self.stop(slot, Stop::Leader(ending)),
                 Feed::HighWatermark(offset) => partition.log.set_replicated(offset),
+                Feed::Floor(order) => partition.log.follow_floor(order),
                 Feed::Records {
                     high_watermark,
                     epoch,
                     is_last,
+                    has_gaps,
                     records,
                 } => {
                     partition.log.set_replicated(high_watermark);
-                    match append(&partition, epoch, &records, is_last) {
+                    match append(&partition, epoch, &records, is_last, has_gaps) {
                         Ok(()) => {
                             ends.push((slot, partition.clone(), partition.log.log_end().offset))
                         }
@@ -321,7 +344,13 @@ impl Puller {
 }
 
 /// Appends the whole batches of `epoch` that `records` start with. An error ends the subscription.
-fn append(partition: &Partition, epoch: i32, records: &Bytes, is_last: bool) -> Result<(), Stop> {
+fn append(
+    partition: &Partition,
+    epoch: i32,
+    records: &Bytes,
+    is_last: bool,
+    has_gaps: bool,
+) -> Result<(), Stop> {
     let mut taken = 0;
     for batch in records::batches(records) {
         let (header, body) = batch.map_err(|_| Stop::BadBatch)?;
@@ -333,7 +362,7 @@ fn append(partition: &Partition, epoch: i32, records: &Bytes, is_last: bool) -> 
         }
         partition
             .log
-            .append_replica(&header, records.slice_ref(body))
+            .append_replica(&header, records.slice_ref(body), has_gaps)
             .map_err(|error| match error {
                 LogError::NotNext => Stop::BadBatch,
                 _ => Stop::Refused,

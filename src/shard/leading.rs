@@ -27,7 +27,7 @@ pub struct Receipt {
 }
 
 impl Partition {
-    fn lead<T>(&self, with: impl FnOnce(&mut Leadership) -> T) -> Option<T> {
+    pub(super) fn lead<T>(&self, with: impl FnOnce(&mut Leadership) -> T) -> Option<T> {
         match &mut *self.role.borrow_mut() {
             Role::Leader(leadership) => Some(with(leadership)),
             _ => None,
@@ -163,6 +163,7 @@ impl Partition {
         OwnLog {
             high_watermark: self.log.committed_offset(),
             end_offset: self.log.log_end().offset,
+            deleted_below: self.log.floor().deleted_below(),
             has_failed: matches!(self.log.check_readable(), Err(LogError::Offline)),
         }
     }

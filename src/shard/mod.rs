@@ -4,6 +4,7 @@
 
 mod error;
 mod fetch;
+mod floor;
 mod leading;
 mod offline;
 mod partition;
@@ -103,11 +104,11 @@ impl Shard {
     pub fn set_members(&self, members: Arc<Members>, own_epoch: Option<BrokerEpoch>) {
         self.own_epoch.set(own_epoch);
         if self.members.replace(members.clone()) != members {
-            // A follower that was ready may now be eligible too.
-            self.partitions
-                .borrow()
-                .values()
-                .for_each(Partition::start_ticking);
+            for partition in self.partitions.borrow().values() {
+                // A follower that was ready may now be eligible too, or no longer worth waiting for.
+                partition.start_ticking();
+                partition.changed.notify();
+            }
         }
     }
 

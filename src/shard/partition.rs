@@ -60,7 +60,7 @@ pub struct Following {
 
 /// A follower's standing request to hear of its leader's log.
 pub trait Tap {
-    /// `is_urgent` unless only the high watermark has moved.
+    /// `is_urgent` unless only the high watermark or the floor has moved.
     fn on_change(self: Rc<Self>, is_urgent: bool);
 }
 
@@ -113,7 +113,7 @@ impl Partition {
         self.following()
     }
 
-    /// Waits until `holds` does, which may depend on the role but not on the log.
+    /// Waits until `holds` does, which may depend on the role and on [`Log::floor`].
     pub async fn until_state(&self, holds: impl Fn() -> bool) {
         self.state_changed.until(|| holds().then_some(())).await
     }
@@ -244,6 +244,7 @@ impl Partition {
                 self.shard.followed.push(self.clone());
             }
         }
+        self.review_purge();
         self.review();
         self.changed.notify();
         self.state_changed.notify();
@@ -264,6 +265,12 @@ impl Partition {
 }
 
 impl Observer for Partition {
+    fn on_floor_changed(self: Rc<Self>) {
+        self.changed.notify();
+        self.state_changed.notify();
+        self.tell_taps(false);
+    }
+
     fn on_log_changed(self: Rc<Self>) {
         self.changed.notify();
         let (settled, committed) = (self.log.settled_offset(), self.log.committed_offset());

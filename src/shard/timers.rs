@@ -1,4 +1,5 @@
-//! The shard's periodic work, and its last: leaders' ticks, retention, checkpoints, and closing the logs.
+//! The shard's periodic work, and its last: leaders' ticks, retention, checkpoints, compaction, and
+//! closing the logs.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use crate::replica::TICK;
 const PARTITIONS_PER_STEP: usize = 256;
 /// Logs that are closed at once. The file system commits their syncs together.
 const CLOSING_AT_ONCE: usize = 64;
+/// Even with `log.cleaner.backoff.ms=0`, an idle shard must not spin.
+const CLEANER_BACKOFF_MIN: Duration = Duration::from_millis(10);
 
 impl Shard {
     pub fn start_timers(self: &Rc<Self>) {
@@ -27,6 +30,29 @@ impl Shard {
         self.every(self.config.checkpoint_interval, async |partition| {
             partition.log.checkpoint_if_grown().await
         });
+        if self.config.cleaner.is_enabled {
+            self.io.spawn_background(self.clone().compact_logs());
+        }
+    }
+
+    /// One log at a time, the dirtiest first, so that the shard has one key map at most.
+    async fn compact_logs(self: Rc<Self>) {
+        let config = &self.config.cleaner;
+        loop {
+            self.io.sleep(config.backoff.max(CLEANER_BACKOFF_MIN)).await;
+            let mut due = Vec::new();
+            for step in self.partition_ids().chunks(PARTITIONS_PER_STEP) {
+                for partition in step.iter().filter_map(|id| self.partition(*id)) {
+                    let need = partition.log.need_for_compaction().await;
+                    due.extend(need.map(|need| (need, partition.id)));
+                }
+                self.io.yield_now().await;
+            }
+            due.sort_by(|left, right| right.0.total_cmp(&left.0));
+            for partition in due.into_iter().filter_map(|(_, id)| self.partition(id)) {
+                partition.log.compact(config.map_bytes).await;
+            }
+        }
     }
 
     /// Holds a timer only while some leader has something outstanding.

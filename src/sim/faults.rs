@@ -30,10 +30,11 @@ pub enum Fault {
     ElectLeaders,
     RecreateTopic,
     AddPartition,
+    DeleteRecords,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 18] = [
+    pub const ALL: [Fault; 19] = [
         Fault::Crash,
         Fault::Restart,
         Fault::Pause,
@@ -52,6 +53,7 @@ impl Fault {
         Fault::ElectLeaders,
         Fault::RecreateTopic,
         Fault::AddPartition,
+        Fault::DeleteRecords,
     ];
 }
 
@@ -164,6 +166,14 @@ impl Sim {
             }
             Fault::StoreOutage | Fault::ExpireSession => {}
             Fault::Reassign => self.reassign_any(),
+            Fault::DeleteRecords => {
+                let ids: Vec<_> = self.checker.stored().partitions().map(|it| it.0).collect();
+                let history = world.pick(&ids).map(|id| self.checker.history(id));
+                if let Some(history) = history.filter(|it| !Clients::is_left_alone(&it.topic)) {
+                    let offset = history.end_offset() - world.pick(&[0, 1, 5, 20]).unwrap();
+                    self.clients.delete_records(history, offset.max(0));
+                }
+            }
             Fault::ElectLeaders => self.clients.elect_preferred_leaders(),
             Fault::RecreateTopic | Fault::AddPartition => {
                 let topics = self.checker.stored().topics().cloned();

@@ -97,7 +97,7 @@ impl Profile {
         settings.extend(chosen.map(str::to_owned));
         let mut faults: Vec<_> = Fault::ALL.into_iter().filter(|_| rng.bool()).collect();
         faults.push(one_of(rng, &Fault::ALL));
-        Profile {
+        let profile = Profile {
             brokers,
             is_single_node: brokers == 1 && rng.u8(..4) > 0,
             min_isr: one_of(rng, &[1, 2, 2, 2, 2, 2, 2, 3]).min(brokers),
@@ -118,7 +118,42 @@ impl Profile {
             load: Load::random(rng),
             faults,
             fault_count: rng.usize(4..20),
+        };
+        match rng.u8(..5) {
+            0 => profile.compacting(seed),
+            _ => profile,
         }
+    }
+
+    /// Makes every topic a compacted one, and the offsets topic roll.
+    pub fn compacting(mut self, seed: u64) -> Profile {
+        let rng = &mut Rng::with_seed(!seed);
+        self.settings.extend([
+            format!("log.cleaner.backoff.ms={}", rng.u32(50..600)),
+            format!(
+                "log.cleaner.dedupe.buffer.size={}",
+                one_of(rng, &[1024, 1 << 20])
+            ),
+            format!(
+                "log.cleaner.delete.retention.ms={}",
+                one_of(rng, &[0, 300, 1500])
+            ),
+            format!(
+                "log.cleaner.min.cleanable.ratio={}",
+                one_of(rng, &[0.0, 0.2, 0.5])
+            ),
+            format!(
+                "log.cleaner.min.compaction.lag.ms={}",
+                one_of(rng, &[0, 0, 300])
+            ),
+            format!("log.cleaner.max.compaction.lag.ms={}", rng.u32(500..4000)),
+        ]);
+        let settings = &mut self.load.topic_settings;
+        settings.retain(|(key, _)| *key != "cleanup.policy");
+        let policy = one_of(rng, &["compact", "compact,delete"]);
+        settings.push(("cleanup.policy", policy.to_owned()));
+        self.load.pause_max_ms /= 2;
+        self
     }
 
     pub fn replication_factor(&self) -> usize {

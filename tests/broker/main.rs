@@ -6,6 +6,7 @@ mod bad_requests;
 mod bench;
 mod clients;
 mod cluster;
+mod compaction;
 mod crashes;
 mod differential;
 mod disks;

@@ -3,9 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::Invariant;
+use super::keys::{Keyed, Keys, Removed, keyed};
 use crate::metadata::{PartitionId, Topic};
 use crate::records::{BatchHeader, HEADER_BYTES};
 use crate::sim::machine::Host;
@@ -14,6 +16,7 @@ use crate::sim::world::World;
 pub struct History {
     pub id: PartitionId,
     pub is_internal: bool,
+    pub is_compacted: bool,
     pub topic: String,
     world: Rc<World>,
     /// A header stands for its batch, since it has the checksum of the rest.
@@ -23,6 +26,11 @@ pub struct History {
     next_sequences: RefCell<BTreeMap<i64, i32>>,
     /// The furthest that retention has got on any replica.
     start_offset: Cell<i64>,
+    /// The furthest that an acknowledged DeleteRecords has got.
+    deleted_below: Cell<i64>,
+    /// Only if it is compacted.
+    keys: RefCell<Keys>,
+    removed: RefCell<BTreeMap<Host, Removed>>,
     leaders: RefCell<BTreeMap<i32, Host>>,
     known_epochs: RefCell<BTreeMap<Host, i32>>,
     is_over: Cell<bool>,
@@ -58,12 +66,17 @@ impl History {
         Rc::new(History {
             id,
             is_internal: topic.is_internal(),
+            is_compacted: (topic.overrides.get("cleanup.policy"))
+                .is_some_and(|it| it.contains("compact")),
             topic: topic.name.to_string(),
             world: world.clone(),
             batches: RefCell::default(),
             sent: RefCell::default(),
             next_sequences: RefCell::default(),
             start_offset: Cell::new(0),
+            deleted_below: Cell::new(0),
+            keys: RefCell::default(),
+            removed: RefCell::default(),
             leaders: RefCell::default(),
             known_epochs: RefCell::default(),
             is_over: Cell::new(false),
@@ -109,6 +122,49 @@ impl History {
         self.batch_at(header.base_offset()).as_ref() == Some(header)
     }
 
+    /// Whether it is a committed batch, or what compaction may have left of some.
+    pub fn accounts_for(&self, header: &BatchHeader) -> bool {
+        let batches = self.batches.borrow();
+        let found = batches.binary_search_by_key(&header.last_offset(), BatchHeader::last_offset);
+        let origin = |it: &BatchHeader| (it.base_offset(), it.producer_id(), it.base_sequence());
+        let is_filler = header.record_count() == 0 && !header.has_producer_id();
+        found.map(|index| &batches[index]).is_ok_and(|whole| {
+            let is_remnant = whole.leader_epoch() == header.leader_epoch()
+                && (is_filler || origin(whole) == origin(header));
+            whole == header || (self.is_compacted && is_remnant)
+        })
+    }
+
+    fn audit(&self, offsets: Range<i64>, held: &[Keyed], holder: &str) -> Removed {
+        let audit = self.keys.borrow().audit(offsets, held);
+        audit.unwrap_or_else(|(invariant, detail)| {
+            self.fail(invariant, format!("{holder} {detail}"));
+            Removed::default()
+        })
+    }
+
+    /// `held` is what a replica has of `offsets`, which start where its log does.
+    pub fn on_read_whole(&self, offsets: Range<i64>, held: &[Keyed], host: Host) {
+        let removed = self.audit(offsets, held, &format!("on broker {host}"));
+        self.removed.borrow_mut().insert(host, removed);
+    }
+
+    pub fn removed_on(&self, host: Host) -> Removed {
+        self.removed
+            .borrow()
+            .get(&host)
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub fn deleted_below(&self) -> i64 {
+        self.deleted_below.get()
+    }
+
+    pub fn on_deleted_below(&self, offset: i64) {
+        self.deleted_below.update(|before| before.max(offset));
+    }
+
     /// Whether the broker has heard of every epoch in which something was committed. One that has
     /// not may still think that it leads, and answer from its old log.
     pub fn is_up_to_date(&self, host: Host) -> bool {
@@ -141,7 +197,7 @@ impl History {
     }
 
     /// The batch is below the high watermark of `host`.
-    pub fn on_committed(&self, header: &BatchHeader, host: Host) {
+    pub fn on_committed(&self, header: &BatchHeader, records: Vec<Keyed>, host: Host) {
         if header.base_offset() != self.end_offset() {
             let committed = self.batch_at(header.base_offset());
             let detail = format!(
@@ -152,6 +208,7 @@ impl History {
             return self.fail(Invariant::ReplicasAgree, detail);
         }
         self.batches.borrow_mut().push(*header);
+        self.keys.borrow_mut().on_committed(records);
         let is_awaited = self.sent.borrow_mut().remove(&unplaced(header));
         let mut sequences = self.next_sequences.borrow_mut();
         let expected = sequences.insert(header.producer_id(), header.last_sequence() + 1);
@@ -179,13 +236,22 @@ impl History {
     }
 
     pub fn on_consumed(&self, header: &BatchHeader, body: &[u8], position: i64) {
-        if !(header.base_offset() == position && self.has(header) && header.crc_matches(body)) {
+        let offsets = position..header.last_offset() + 1;
+        let is_cut = header.base_offset() < position && position <= self.start_offset();
+        let follows = header.base_offset() == position || is_cut || self.is_compacted;
+        if !(follows
+            && !offsets.is_empty()
+            && self.accounts_for(header)
+            && header.crc_matches(body))
+        {
             let detail = format!(
                 "gave {} to a consumer at {position}, but has committed {:?} there",
                 describe(header),
                 self.batch_at(position).as_ref().map(describe)
             );
             self.fail(Invariant::ReadsAreCommitted, detail);
+        } else if self.is_compacted {
+            self.audit(offsets, &keyed(header, body), "as consumed");
         }
     }
 }

@@ -2,6 +2,7 @@
 //! work only for what has changed.
 
 mod history;
+mod keys;
 mod replica;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use crate::cluster::ledger;
 use crate::controller::Image;
 use crate::metadata::{BrokerId, PartitionId, PartitionState};
 pub use history::History;
+pub use keys::Removed;
 use replica::Replica;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,11 @@ pub enum Invariant {
     ReadsAreCommitted,
     /// The end that a leader reports never falls, and a group's committed offset stays.
     OffsetsStand,
+    /// Compaction leaves each key's latest value, at its offset.
+    LatestStays,
+    /// No replica has a value without the tombstone that followed it, and none that could lead has
+    /// records whose deletion was acknowledged.
+    DeletedStaysDeleted,
     /// Epochs only rise, each has one leader, and a topic goes only when that was asked for.
     Metadata,
     /// A passing fault gets no error that a client would take as final.
@@ -208,6 +215,12 @@ impl Checker {
                 }
                 let history = &self.histories[&partition];
                 let replica = self.replicas.get_mut(&(server.host, partition));
+                if let Some(start) = replica.as_ref().map(|it| it.marks().start)
+                    && start < history.deleted_below()
+                {
+                    let detail = format!("starts at {start} on broker {id}, in {state:?}");
+                    history.fail(Invariant::DeletedStaysDeleted, detail);
+                }
                 let (held, end) = (replica.map_or(Some(0), Replica::held), history.end_offset());
                 if let Some(held) = held.filter(|held| *held < end) {
                     let detail = format!(

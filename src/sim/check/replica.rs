@@ -3,6 +3,9 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use bytes::Bytes;
+
+use super::keys::{Keyed, keyed};
 use super::{History, Invariant};
 use crate::metadata::LogEnd;
 use crate::records::{BatchHeader, batches};
@@ -14,7 +17,8 @@ const READ_BYTES: usize = 4 << 20;
 /// While these stay the same, so does the replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marks {
-    start: i64,
+    first: i64,
+    pub start: i64,
     committed: i64,
     settled: i64,
     end: LogEnd,
@@ -30,8 +34,10 @@ pub struct Replica {
     /// `None` while the log cannot be read.
     seen: Option<Marks>,
     /// Its batches from `agreed` on. All before that are known to be the history's.
-    rest: VecDeque<BatchHeader>,
+    rest: VecDeque<(BatchHeader, Vec<Keyed>)>,
     agreed: i64,
+    /// The log's rewrites when its keys were last checked, unless it has gained remnants since.
+    audited: Option<u64>,
 }
 
 impl Replica {
@@ -44,6 +50,7 @@ impl Replica {
             seen: None,
             rest: VecDeque::new(),
             agreed: 0,
+            audited: None,
         }
     }
 
@@ -54,6 +61,7 @@ impl Replica {
     pub fn marks(&self) -> Marks {
         let log = &self.partition.log;
         Marks {
+            first: log.first_offset(),
             start: log.start_offset(),
             committed: log.committed_offset(),
             settled: log.settled_offset(),
@@ -65,12 +73,18 @@ impl Replica {
 
     pub fn end(&self) -> i64 {
         let last = self.rest.back();
-        last.map_or(self.agreed, |last| last.last_offset() + 1)
+        last.map_or(self.agreed, |(last, _)| last.last_offset() + 1)
     }
 
     /// Up to where it has the committed log. `None` if that cannot be told just now.
     pub fn held(&mut self) -> Option<i64> {
-        while let Some(header) = self.rest.pop_front_if(|header| self.history.has(header)) {
+        while let Some((header, _)) = self
+            .rest
+            .pop_front_if(|it| self.history.accounts_for(&it.0))
+        {
+            if header.base_offset() != self.agreed || !self.history.has(&header) {
+                self.audited = None;
+            }
             self.agreed = header.last_offset() + 1;
         }
         self.seen.map(|_| self.agreed)
@@ -86,6 +100,7 @@ impl Replica {
     pub fn look(&mut self, thread: &Thread) -> bool {
         let (marks, host) = (self.marks(), self.host);
         if self.seen == Some(marks) {
+            self.audit(thread);
             return false;
         }
         tracing::debug!("{}: {marks:?}", self.history);
@@ -97,8 +112,43 @@ impl Replica {
         if self.seen.is_some() {
             self.commit(marks.committed);
             self.history.on_started_at(marks.start, host);
+            self.audit(thread);
         }
         true
+    }
+
+    /// Reads all of a compacted log again. That fails during a swap, and is then left to the next look.
+    fn audit(&mut self, thread: &Thread) -> Option<()> {
+        let log = &self.partition.log;
+        if !self.history.is_compacted || self.audited == Some(log.rewrites()) {
+            return None;
+        }
+        let (offsets, mut held) = (log.first_offset()..self.agreed, Vec::new());
+        let mut next = offsets.start;
+        while next < offsets.end {
+            let bytes = self.read_at(thread, next)?;
+            let whole = batches(&bytes).map(Result::unwrap);
+            for (header, body) in whole.take_while(|it| it.0.base_offset() < offsets.end) {
+                let is_good = header.crc_matches(body) && self.history.accounts_for(&header);
+                assert!(
+                    is_good && header.base_offset() >= next,
+                    "{header:?} at {next}"
+                );
+                held.extend(keyed(&header, body));
+                next = header.last_offset() + 1;
+            }
+        }
+        self.history.on_read_whole(offsets, &held, self.host);
+        self.audited = Some(log.rewrites());
+        Some(())
+    }
+
+    fn read_at(&self, thread: &Thread, offset: i64) -> Option<Bytes> {
+        let bytes = thread.observe(async {
+            let read = self.partition.log.read_settled(offset, READ_BYTES).await?;
+            anyhow::Ok(read.records.load(thread.io()).await?)
+        })?;
+        bytes.inspect_err(|error| tracing::debug!("{error}")).ok()
     }
 
     pub fn take_last_look(&mut self) {
@@ -114,22 +164,19 @@ impl Replica {
             self.rest.clear();
             self.agreed = self.agreed.min(marks.settled);
         }
-        if marks.start > self.agreed {
-            self.rest
-                .retain(|header| header.base_offset() >= marks.start);
-            self.agreed = marks.start;
+        if marks.first > self.agreed {
+            self.rest.retain(|it| it.0.base_offset() >= marks.first);
+            self.agreed = marks.first;
         }
-        let log = self.partition.log.clone();
+        let is_compacted = self.history.is_compacted;
         while self.end() < marks.settled {
             let from = self.end();
-            let bytes = thread.observe(async {
-                let read = log.read_settled(from, READ_BYTES).await?;
-                anyhow::Ok(read.records.load(thread.io()).await?)
-            })?;
-            let bytes = bytes.inspect_err(|error| tracing::debug!("{error}")).ok()?;
+            let bytes = self.read_at(thread, from)?;
             for (header, body) in batches(&bytes).map_while(Result::ok) {
-                if header.base_offset() == self.end() && header.crc_matches(body) {
-                    self.rest.push_back(header);
+                let gap = header.base_offset() - self.end();
+                if (gap == 0 || (gap > 0 && is_compacted)) && header.crc_matches(body) {
+                    let records = is_compacted.then(|| keyed(&header, body));
+                    self.rest.push_back((header, records.unwrap_or_default()));
                 }
             }
             if self.end() == from {
@@ -144,11 +191,11 @@ impl Replica {
     fn commit(&mut self, high_watermark: i64) {
         self.held();
         while self.agreed < high_watermark {
-            let Some(header) = self.rest.pop_front() else {
+            let Some((header, records)) = self.rest.pop_front() else {
                 let detail = format!("is committed past its end on broker {}", self.host);
                 return self.history.fail(Invariant::ReplicasAgree, detail);
             };
-            self.history.on_committed(&header, self.host);
+            self.history.on_committed(&header, records, self.host);
             self.agreed = header.last_offset() + 1;
         }
     }

@@ -8,16 +8,20 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{
     self, AlterPartitionReassignmentsRequest, CreatePartitionsRequest, CreateTopicsRequest,
-    DeleteTopicsRequest, ElectLeadersRequest,
+    DeleteRecordsRequest, DeleteTopicsRequest, ElectLeadersRequest,
 };
 use kafka_protocol::protocol::Request;
 
-use super::Clients;
+use super::{Clients, Connection};
 use crate::client::topic_name;
 use crate::metadata::{BrokerId, Topic};
+use crate::sim::check::History;
 
 const TIMEOUT_MS: i32 = 30_000;
 
@@ -77,6 +81,49 @@ impl Clients {
             .with_partitions(vec![partition]);
         let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
         self.try_once(0, request);
+    }
+
+    /// Tries a few times.
+    pub fn delete_records(self: &Rc<Self>, history: Rc<History>, offset: i64) {
+        tracing::warn!("ADMIN deletes the records of {history} below {offset}");
+        let partition = DeleteRecordsPartition::default()
+            .with_partition_index(history.id.index)
+            .with_offset(offset);
+        let topic = DeleteRecordsTopic::default()
+            .with_name(topic_name(&history.topic))
+            .with_partitions(vec![partition]);
+        let timeout = self.load.request_timeout;
+        let request = DeleteRecordsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(timeout.as_millis() as i32 / 2);
+        let clients = self.clone();
+        self.must_finish("deleting records".to_owned(), async move {
+            let talk = async |to: &mut Connection| {
+                let code = to.call(2, &request).await?.topics[0].partitions[0].error_code;
+                // A deposed leader may have a shorter log.
+                let expected = [
+                    ResponseError::PolicyViolation,
+                    ResponseError::OffsetOutOfRange,
+                ];
+                clients.check("DeleteRecords", code, &expected)
+            };
+            let mut failures = 0;
+            while failures < 3 {
+                if let Some(route) = clients.route(history.id)
+                    && (clients
+                        .with_connection(&mut None, route.leader, timeout, &talk)
+                        .await)
+                        .is_some()
+                {
+                    // It asks by name, so a namesake may have answered.
+                    if clients.deletions.borrow().is_empty() {
+                        history.on_deleted_below(offset);
+                    }
+                    return;
+                }
+                clients.back_off(&mut failures).await;
+            }
+        });
     }
 
     pub fn elect_preferred_leaders(self: &Rc<Self>) {

@@ -29,6 +29,8 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_millis(400);
 const LOOKUP_PAUSE: Duration = Duration::from_millis(100);
 const BACKOFF_MAX_MS: u64 = 500;
 
+type Position = (Rc<History>, Rc<Cell<i64>>);
+
 #[derive(Clone)]
 struct Route {
     leader: Host,
@@ -48,7 +50,7 @@ pub struct Clients {
     /// The tasks that have yet to finish, by name.
     unfinished: RefCell<Vec<String>>,
     /// Each consumer's partition and position.
-    positions: RefCell<Vec<(Rc<History>, Rc<Cell<i64>>)>>,
+    positions: RefCell<Vec<Position>>,
     offsets_history: RefCell<Option<Rc<History>>>,
     deletions: RefCell<BTreeSet<TopicId>>,
     batches_made: Cell<u64>,

@@ -104,8 +104,18 @@ impl Clients {
         let mut sizes: Vec<_> = (0..rng.u8(1..4)).map(|_| rng.usize(..300)).collect();
         sizes.extend(is_large.then(|| rng.usize(16 << 10..160 << 10)));
         for size in sizes {
-            let (key, value) = (serial.to_be_bytes(), vec![rng.u8(1..); size]);
-            builder.push(self.io.wall_ms(), Some(&key), Some(&value), &[]);
+            // A key is in use for a while, and every other one ends with tombstones.
+            let age = rng.u64(..12);
+            let key = serial / 2 + 12 - age;
+            let is_tombstone = (key.is_multiple_of(2) && age >= 6) || rng.u8(..10) == 0;
+            let value = (!is_tombstone).then(|| vec![rng.u8(1..); size]);
+            let headers = [("serial", Some(&serial.to_be_bytes()[..]))];
+            builder.push(
+                self.io.wall_ms(),
+                Some(&key.to_be_bytes()),
+                value.as_deref(),
+                &headers,
+            );
         }
         let batch = builder.finish();
         history.on_sent(batch.header());

@@ -157,6 +157,12 @@ impl Disk {
         Ok(entries.iter().map(describe).collect())
     }
 
+    /// Whether a name with this ending has come or gone since its directory was synced.
+    pub fn is_naming(&self, ending: &str) -> bool {
+        let mut edits = self.unsynced.iter().flatten();
+        edits.any(|edit| edit.name.ends_with(ending))
+    }
+
     pub fn sync_dir(&mut self, dir: DirId) {
         // A rename takes along the earlier changes of its other directory.
         let mut dirs = BTreeSet::from([dir]);

@@ -1,3 +1,4 @@
+mod compaction;
 mod machine;
 mod rules;
 
@@ -22,6 +23,13 @@ fn parse_seeds(text: &str) -> Option<Range<u64>> {
         None => text.parse().ok().map(|seed: u64| seed..seed + 1)?,
     };
     (!seeds.is_empty()).then_some(seeds)
+}
+
+fn seeds_or(quick: Range<u64>) -> Range<u64> {
+    std::env::var(SEEDS_VARIABLE).map_or(quick, |text| {
+        let seeds = parse_seeds(&text);
+        seeds.unwrap_or_else(|| panic!("{SEEDS_VARIABLE} takes 7 or 0..100, not {text:?}"))
+    })
 }
 
 /// Runs each seed, and the first that fails once more, to print its trace.
@@ -102,11 +110,7 @@ impl Sim {
 
 #[test]
 fn random_faults_break_no_invariant() {
-    let seeds = std::env::var(SEEDS_VARIABLE).map_or(QUICK_SEEDS, |text| {
-        let seeds = parse_seeds(&text);
-        seeds.unwrap_or_else(|| panic!("{SEEDS_VARIABLE} takes 7 or 0..100, not {text:?}"))
-    });
-    assert_pass(seeds, simulate_seed);
+    assert_pass(seeds_or(QUICK_SEEDS), simulate_seed);
 }
 
 #[test]

@@ -11,7 +11,12 @@ use crate::sim::simulate;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn assert_needed(rule: Rule, breaks: Invariant, profile: Profile, script: fn(&mut Sim) -> Verdict) {
+pub fn assert_needed(
+    rule: Rule,
+    breaks: Invariant,
+    profile: Profile,
+    script: fn(&mut Sim) -> Verdict,
+) {
     assert_script_passes(&profile, script);
     let _out = rule.take_out();
     for seed in SCRIPT_SEEDS {

@@ -2,6 +2,7 @@
 //! field of the answers is compared. `tolerated.rs` lists the differences that are meant.
 
 mod answer;
+mod delete_records;
 mod groups;
 mod partitions;
 mod probe;
@@ -27,7 +28,7 @@ use tolerated::TOLERATED;
 type Script = (VersionRange, fn(&mut Probe));
 
 /// Metadata and ElectLeaders are first, while the list of all topics is short.
-const SCRIPTS: [Script; 19] = [
+const SCRIPTS: [Script; 20] = [
     (MetadataRequest::VERSIONS, topics::metadata),
     (ElectLeadersRequest::VERSIONS, partitions::elect),
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
@@ -49,6 +50,7 @@ const SCRIPTS: [Script; 19] = [
     (FetchRequest::VERSIONS, reads::fetch),
     (ListOffsetsRequest::VERSIONS, reads::list_offsets),
     (OffsetForLeaderEpochRequest::VERSIONS, reads::epoch_ends),
+    (DeleteRecordsRequest::VERSIONS, delete_records::delete),
     (FindCoordinatorRequest::VERSIONS, groups::find_coordinator),
     (JoinGroupRequest::VERSIONS, groups::membership),
     (JoinGroupRequest::VERSIONS, groups::static_membership),

@@ -81,8 +81,11 @@ pub fn dump_log_segments(dirs: &[PathBuf]) -> usize {
     // The tool exits with 0 whatever it finds. Mismatches go to stderr, damage to stdout.
     let (stdout, stderr) = (dump.stdout(), dump.stderr());
     // It reads each file alone and expects offset 0 first, so it notes the start of every later segment.
+    let has_gaps = dirs.iter().any(|dir| dir.join("compacted").exists());
     let is_expected = |line: &str| {
-        line.starts_with("Non-consecutive offsets in ") || line.starts_with("  -1 is followed by ")
+        line.starts_with("Non-consecutive offsets in ")
+            || line.starts_with("  -1 is followed by ")
+            || (has_gaps && line.contains(" is followed by "))
     };
     assert_eq!(stderr.lines().find(|line| !is_expected(line)), None);
     for line in stdout.lines() {

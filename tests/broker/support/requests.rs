@@ -137,6 +137,21 @@ pub fn delete_topics(version: i16, names: &[&str]) -> DeleteTopicsRequest {
     )
 }
 
+/// By partition, the offset below which to delete.
+pub fn delete_records(topic: &str, offsets: &[(i32, i64)]) -> DeleteRecordsRequest {
+    let partition = |&(index, offset): &(i32, i64)| {
+        delete_records_request::DeleteRecordsPartition::default()
+            .with_partition_index(index)
+            .with_offset(offset)
+    };
+    let topic = delete_records_request::DeleteRecordsTopic::default()
+        .with_name(text(topic))
+        .with_partitions(offsets.iter().map(partition).collect());
+    DeleteRecordsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(60_000)
+}
+
 pub fn init_producer_id() -> InitProducerIdRequest {
     InitProducerIdRequest::default()
         .with_transactional_id(None)

@@ -1,0 +1,122 @@
+//! Decides what is left of each batch. It does no I/O.
+
+use std::io;
+
+use super::key_map::{KeyMap, Probe};
+use crate::log::seek::damaged;
+use crate::records::{BatchFilter, BatchHeader, Retained};
+
+pub struct Sieve {
+    pub map: KeyMap,
+    /// Expired tombstones below this offset go.
+    purge: i64,
+    filter: BatchFilter,
+    probes: Vec<Probe>,
+    is_replaced: Vec<bool>,
+}
+
+pub struct Sifted<'a> {
+    pub retained: Retained<'a>,
+    pub has_tombstone: bool,
+}
+
+impl<'a> From<Retained<'a>> for Sifted<'a> {
+    fn from(retained: Retained<'a>) -> Sifted<'a> {
+        Sifted {
+            retained,
+            has_tombstone: false,
+        }
+    }
+}
+
+/// A damaged key must not replace a good record, and damaged bytes must not get a new checksum.
+fn check(header: &BatchHeader, body: &[u8]) -> io::Result<()> {
+    match header.crc_matches(body) {
+        true => Ok(()),
+        false => Err(damaged(format_args!(
+            "the batch at offset {} fails its checksum",
+            header.base_offset()
+        ))),
+    }
+}
+
+impl Sieve {
+    pub fn new(map: KeyMap, purge: i64) -> Sieve {
+        Sieve {
+            map,
+            purge,
+            filter: BatchFilter::default(),
+            probes: Vec::new(),
+            is_replaced: Vec::new(),
+        }
+    }
+
+    pub fn map_keys(&mut self, header: &BatchHeader, body: &[u8]) -> io::Result<()> {
+        check(header, body)?;
+        if !header.is_control() {
+            for entry in self.filter.open(header, body).map_err(damaged)?.entries() {
+                let entry = entry.map_err(damaged)?;
+                if let Some(key) = entry.key {
+                    self.map.add(entry.offset, key, entry.is_tombstone);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A record with no key goes, as in Kafka. It dates from before the topic was compacted.
+    pub fn sift<'a>(
+        &'a mut self,
+        header: &BatchHeader,
+        body: &'a [u8],
+        now_ms: i64,
+        delete_retention_ms: i64,
+    ) -> io::Result<Sifted<'a>> {
+        let (map, mapped) = (&self.map, self.map.offsets());
+        let offsets = header.base_offset()..header.last_offset() + 1;
+        if offsets.start >= mapped.end || header.is_control() {
+            return Ok(Retained::Whole.into());
+        } else if header.record_count() == 0 {
+            return Ok(Retained::Nothing.into());
+        } else if offsets.start >= mapped.start && offsets.end <= mapped.end {
+            match map.count_latest(offsets.clone()) {
+                (0, _) => return Ok(Retained::Nothing.into()),
+                (count, false) if count == header.record_count() as u32 => {
+                    return Ok(Retained::Whole.into());
+                }
+                _ => {}
+            }
+        }
+
+        check(header, body)?;
+        let open = self.filter.open(header, body).map_err(damaged)?;
+        self.probes.clear();
+        self.is_replaced.clear();
+        if offsets.start < mapped.start && !mapped.is_empty() {
+            let keys = open.entries().filter_map(|entry| entry.ok()?.key);
+            self.probes.extend(keys.map(|key| map.probe(key)));
+            map.look_up(&self.probes, &mut self.is_replaced);
+        }
+        let mut is_replaced = self.is_replaced.iter();
+        let is_expired = offsets.end <= self.purge
+            && (header.delete_horizon_ms()).is_some_and(|horizon_ms| horizon_ms <= now_ms);
+        // A tombstone's time starts only when the values that it deletes go.
+        let horizon_ms = now_ms.saturating_add(delete_retention_ms);
+        let horizon_ms = (offsets.end <= mapped.end).then_some(horizon_ms);
+        let mut has_tombstone = false;
+        let retained = open.retain(horizon_ms, |entry| {
+            let is_latest = match entry.offset {
+                offset if offset >= mapped.end => true,
+                offset if offset >= mapped.start => map.is_latest(offset),
+                _ => entry.key.is_some() && is_replaced.next() != Some(&true),
+            };
+            let is_kept = is_latest && !(entry.is_tombstone && is_expired);
+            has_tombstone |= is_kept && entry.is_tombstone;
+            is_kept
+        });
+        Ok(Sifted {
+            retained: retained.map_err(damaged)?,
+            has_tombstone,
+        })
+    }
+}
