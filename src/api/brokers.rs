@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
 
 use super::Node;
-use crate::metadata::{BrokerId, BrokerStatus, Endpoint};
+use crate::metadata::{BrokerId, BrokerStatus, Endpoint, PartitionState};
 
 /// With no authorizer, every operation is allowed. Each bit is one of Kafka's `AclOperation` codes.
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
@@ -61,6 +62,14 @@ impl Brokers {
 
     pub fn all(&self) -> impl Iterator<Item = &Broker> {
         self.by_id.values()
+    }
+
+    /// The replicas whose broker does not serve, or whose log has failed.
+    pub fn offline(&self, state: &PartitionState) -> Vec<messages::BrokerId> {
+        let is_offline =
+            |id: &&BrokerId| self.serving(**id).is_none() || state.offline.contains(id);
+        let offline = state.replicas.iter().filter(is_offline);
+        offline.map(|id| id.0.into()).collect()
     }
 
     pub fn serving(&self, id: BrokerId) -> Option<&Broker> {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicN
 
 use super::Context;
 use super::topics::{TOPICS_MAX, ask_controller, read_brokers, split_repeated, wire_name};
-use crate::config::{Config, TopicSetting};
+use crate::config::{Defaults, Described};
 use crate::controller::{
     Command, NewTopic, PARTITIONS_PER_REQUEST_MAX, Refusal, TopicError, TopicSummary,
 };
@@ -54,10 +54,13 @@ async fn create(
     let decided = ask_controller(&cx.node, request.timeout_ms, command)
         .await?
         .into_topics()?;
+    let (shard, stored) = (&cx.node.shard, cx.node.shard.settings());
+    let defaults = (cx.version >= FIRST_VERSION_WITH_SETTINGS)
+        .then(|| shard.config.layers(&stored).describe_topics());
     let mut results = Vec::with_capacity(names.len());
     for (index, result) in single.into_iter().zip(decided) {
         results.push(match result {
-            Ok(topic) => created(&cx.node.shard.config, cx.version, &topic),
+            Ok(topic) => created(&topic, defaults.as_ref()),
             Err(refusal) => refused(&names[index], refusal),
         });
     }
@@ -87,24 +90,24 @@ fn new_topic(asked: &CreatableTopic) -> NewTopic {
     }
 }
 
-fn created(config: &Config, version: i16, topic: &TopicSummary) -> CreatableTopicResult {
+fn created(topic: &TopicSummary, defaults: Option<&Defaults>) -> CreatableTopicResult {
     let mut result = CreatableTopicResult::default()
         .with_name(wire_name(&topic.name))
         .with_topic_id(topic.id.0)
         .with_error_message(None)
         .with_num_partitions(topic.partitions as i32)
         .with_replication_factor(topic.replication_factor as i16);
-    if version >= FIRST_VERSION_WITH_SETTINGS {
-        let settings = config.describe_topic(&topic.overrides).into_iter();
-        result.configs = Some(settings.map(describe_setting).collect());
+    if let Some(defaults) = defaults {
+        let settings = defaults.under(&topic.overrides);
+        result.configs = Some(settings.map(|it| describe_setting(&it)).collect());
     }
     result
 }
 
-fn describe_setting(setting: TopicSetting) -> CreatableTopicConfigs {
+fn describe_setting(setting: &Described) -> CreatableTopicConfigs {
     CreatableTopicConfigs::default()
         .with_name(setting.name.into())
-        .with_value(Some(setting.value.into()))
+        .with_value(setting.value.clone().map(Into::into))
         .with_config_source(setting.source as i8)
 }
 

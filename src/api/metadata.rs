@@ -11,14 +11,11 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse};
 
 use super::brokers::{Brokers, CLUSTER_OPERATIONS};
-use super::topics::{TOPICS_MAX, wire_brokers, wire_name};
+use super::topics::{TOPIC_OPERATIONS, TOPICS_MAX, wire_brokers, wire_name};
 use super::{Context, Node};
 use crate::metadata::{BrokerId, PartitionState, Topic, TopicId, TopicName};
 
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
-
-/// With no authorizer, every operation is allowed. Each bit is one of Kafka's `AclOperation` codes.
-const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
 
 pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataResponse {
     let node = &*cx.node;
@@ -160,17 +157,13 @@ fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
 
 fn describe_partition(view: &View, state: &PartitionState) -> MetadataResponsePartition {
     let is_serving = |id: &BrokerId| view.brokers.serving(*id).is_some();
-    let offline = state
-        .replicas
-        .iter()
-        .filter(|id| !is_serving(id) || state.offline.contains(id));
     let leader = state.leader.filter(is_serving);
     let mut partition = MetadataResponsePartition::default()
         .with_leader_id(leader.map_or(-1, |id| id.0).into())
         .with_leader_epoch(state.leader_epoch.0)
         .with_replica_nodes(wire_brokers(&state.replicas))
         .with_isr_nodes(wire_brokers(&state.isr))
-        .with_offline_replicas(offline.map(|id| id.0.into()).collect());
+        .with_offline_replicas(view.brokers.offline(state));
     // Clients of version 0 expect every replica to be among the brokers.
     if view.version == 0 && !state.replicas.iter().all(is_serving) {
         partition

@@ -1,24 +1,30 @@
 //! Kafka's APIs: one file for each, one table of versions, and the loop that serves a connection.
 
+mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
 mod auto_create;
 mod brokers;
+mod configs;
 mod connection;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
+mod describe_configs;
 mod describe_log_dirs;
+mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leader_hint;
 mod leave_group;
+mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;

@@ -51,12 +51,17 @@ apis! {
     DeleteRecords 0..=2, delete_records;
     InitProducerId 0..=5, init_producer_id;
     OffsetForLeaderEpoch 2..=4, offset_for_leader_epoch;
+    DescribeConfigs 1..=4, describe_configs;
+    AlterConfigs 0..=2, alter_configs;
     DescribeLogDirs 1..=5, describe_log_dirs;
     CreatePartitions 0..=3, create_partitions;
     ElectLeaders 0..=2, elect_leaders;
+    IncrementalAlterConfigs 0..=1, incremental_alter_configs;
     AlterPartitionReassignments 0..=1, alter_partition_reassignments;
     ListPartitionReassignments 0..=0, list_partition_reassignments;
     DescribeCluster 0..=2, describe_cluster;
+    ListConfigResources 0..=1, list_config_resources;
+    DescribeTopicPartitions 0..=0, describe_topic_partitions;
 }
 
 pub fn is_served(header: &RequestHeader) -> bool {

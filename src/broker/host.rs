@@ -21,7 +21,9 @@ use crate::config::Config;
 use crate::coordinator::Coordinator;
 use crate::io::{Handle, Io, ShardId, Signal};
 use crate::log::{Log, partition_dir};
-use crate::metadata::{BrokerEpoch, BrokerId, LogEnd, Members, PartitionId, Topic, TopicId};
+use crate::metadata::{
+    BrokerEpoch, BrokerId, LogEnd, Members, PartitionId, StoredSettings, Topic, TopicId,
+};
 use crate::replication;
 use crate::shard::{Route, Shard};
 
@@ -46,6 +48,7 @@ pub struct Shared {
 struct Membership {
     members: Arc<Members>,
     own_epoch: Option<BrokerEpoch>,
+    settings: Arc<StoredSettings>,
 }
 
 /// Gives a shard's removed directories, once nothing more will be written to them.
@@ -83,6 +86,12 @@ impl ShardHost {
 
     pub fn holds(&self, id: PartitionId) -> bool {
         self.replicas.borrow().owner(id).is_some()
+    }
+
+    /// Comes before recovery, so that no log is ever opened with other settings than the stored.
+    pub async fn configure(&self, settings: Arc<StoredSettings>) {
+        self.replicas.borrow_mut().reconfigure(&settings);
+        self.membership.lock().await.settings = settings;
     }
 
     /// Shows the recovered topics, with no role in any yet.
@@ -136,7 +145,11 @@ impl ShardHost {
         let retired = self.shards.each(|id| {
             let (gone, routes) = (plan.gone.clone(), plan.routes.clone());
             let removed = plan.removed.remove(&id).unwrap_or_default();
-            let Membership { members, own_epoch } = membership.clone();
+            let Membership {
+                members,
+                own_epoch,
+                settings,
+            } = membership.clone();
             move |shard| async move {
                 let retired = retire(&shard, removed, &gone);
                 for (id, fate) in gone {
@@ -145,6 +158,7 @@ impl ShardHost {
                         shard.mesh.service::<Coordinator>().on_topic_deleted(id);
                     }
                 }
+                shard.set_settings(settings);
                 shard.set_members(members, own_epoch);
                 routes.into_iter().for_each(|route| shard.add_route(route));
                 retired
@@ -223,7 +237,16 @@ impl Host for ShardHost {
         let mut membership = self.membership.lock().await;
         let deleted = update.deleted.iter().map(|&id| (id, Fate::Deleted));
         let missing = update.missing.iter().map(|&id| (id, Fate::SetAside));
-        let mut plan = self.plan(deleted.chain(missing).collect(), update.topics);
+        let gone: Vec<_> = deleted.chain(missing).collect();
+        let mut topics = update.topics;
+        if !Arc::ptr_eq(&update.settings, &membership.settings) {
+            let mut others = self.replicas.borrow_mut().reconfigure(&update.settings);
+            let changed = topics.iter().map(|topic| topic.id);
+            let planned: BTreeSet<_> = changed.chain(gone.iter().map(|(id, _)| *id)).collect();
+            others.retain(|topic| !planned.contains(&topic.id));
+            topics.append(&mut others);
+        }
+        let mut plan = self.plan(gone, topics);
         if update.own_epoch != membership.own_epoch {
             // Every replica's role depends on it.
             plan.routes = self.replicas.borrow().routes();
@@ -231,6 +254,7 @@ impl Host for ShardHost {
         *membership = Membership {
             members: update.members,
             own_epoch: update.own_epoch,
+            settings: update.settings,
         };
         self.carry_out(plan, &membership).await;
         drop(membership);

@@ -84,6 +84,7 @@ impl Broker {
         let shards = Shards::install(parts.mailboxes, &config, &health, parts.open_files_max).await;
         let marker = Marker::take(&io, &parts.dirs.paths).await?;
         let host = ShardHost::new(io, config.clone(), shards.clone(), parts.dirs, health);
+        host.configure(cluster.settings()).await;
         let routes = (host.recover(cluster.topics(), cluster.deleted_topics())).await?;
         if let Some(marker) = marker {
             let is_held = |id| host.holds(id);

@@ -11,7 +11,7 @@ use super::trash::Fate;
 use crate::config::Config;
 use crate::io::ShardId;
 use crate::log::{LogSpec, partition_dir};
-use crate::metadata::{PartitionId, Topic, TopicId, TopicName};
+use crate::metadata::{Overrides, PartitionId, StoredSettings, Topic, TopicId, TopicName};
 use crate::shard::Route;
 
 /// What a partition's directory is named after.
@@ -19,6 +19,8 @@ pub type DirName = (TopicName, i32);
 
 pub struct Replicas {
     config: Arc<Config>,
+    /// The stored settings that a topic takes unless it has its own.
+    topic_defaults: Overrides,
     dirs: Vec<PathBuf>,
     pub placement: Placement,
     topics: BTreeMap<TopicId, Placed>,
@@ -49,6 +51,7 @@ impl Replicas {
     pub fn new(config: Arc<Config>, dirs: Vec<PathBuf>, placement: Placement) -> Replicas {
         Replicas {
             config,
+            topic_defaults: Overrides::new(),
             dirs,
             placement,
             topics: BTreeMap::new(),
@@ -64,6 +67,17 @@ impl Replicas {
     pub fn routes(&self) -> Vec<Arc<Route>> {
         let all = self.topics.values();
         all.map(|placed| placed.route.clone()).collect()
+    }
+
+    /// Gives the topics that have to be updated again.
+    pub fn reconfigure(&mut self, settings: &StoredSettings) -> Vec<Arc<Topic>> {
+        let defaults = self.config.layers(settings).topic_defaults();
+        if defaults == self.topic_defaults {
+            return Vec::new();
+        }
+        self.topic_defaults = defaults;
+        let all = self.topics.values();
+        all.map(|placed| placed.route.topic.clone()).collect()
     }
 
     pub fn remove_topic(&mut self, id: TopicId, fate: Fate, plan: &mut Plan) {
@@ -83,7 +97,9 @@ impl Replicas {
         found_in: impl Fn(PartitionId) -> Option<usize>,
         plan: &mut Plan,
     ) -> anyhow::Result<()> {
-        let config = self.config.log_config(&topic.overrides);
+        let mut settings = self.topic_defaults.clone();
+        settings.extend(topic.overrides.clone());
+        let config = self.config.log_config(&settings);
         let config = config.with_context(|| format!("topic {} has a bad setting", topic.name))?;
         let (config, node) = (Arc::new(config), self.config.node_id);
         let old = self.topics.remove(&topic.id);

@@ -177,7 +177,8 @@ fn is_repeatable(command: &Command) -> bool {
     match command {
         Command::AllocateProducerIds => true,
         Command::CreateTopics { validate_only, .. }
-        | Command::CreatePartitions { validate_only, .. } => *validate_only,
+        | Command::CreatePartitions { validate_only, .. }
+        | Command::AlterSettings { validate_only, .. } => *validate_only,
         Command::DeleteTopics(_) | Command::ElectLeaders { .. } | Command::Reassign { .. } => false,
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::io::Handle;
 use crate::metadata::{
-    BrokerEpoch, BrokerId, DirectoryId, Endpoint, LogEnd, Members, PartitionId, Topic, TopicId,
+    BrokerEpoch, BrokerId, DirectoryId, Endpoint, LogEnd, Members, PartitionId, StoredSettings,
+    Topic, TopicId,
 };
 
 /// Stored decisions that the shards must now carry out.
@@ -12,6 +13,8 @@ pub struct Update {
     pub members: Arc<Members>,
     /// None until the controller has registered this run of the process.
     pub own_epoch: Option<BrokerEpoch>,
+    /// All of them, changed or not.
+    pub settings: Arc<StoredSettings>,
     /// New or changed.
     pub topics: Vec<Arc<Topic>>,
     /// To be carried out first, since a new topic may reuse a name. The host may never have been

@@ -30,7 +30,7 @@ use futures::channel::mpsc::UnboundedReceiver;
 use crate::config::Config;
 use crate::controller::Image;
 use crate::io::{Handle, Io};
-use crate::metadata::{ClusterId, Members, Topic, TopicId};
+use crate::metadata::{ClusterId, Members, StoredSettings, Topic, TopicId};
 use crate::peer::Credentials;
 use crate::store::{Fence, Store};
 pub use backlog::{BACKLOG_BYTES_MAX, COMMANDS_QUEUED_MAX};
@@ -102,6 +102,10 @@ impl Cluster {
     /// Deleted topics whose data may still be on disk.
     pub fn deleted_topics(&self) -> Vec<TopicId> {
         self.image.deleted().collect()
+    }
+
+    pub fn settings(&self) -> Arc<StoredSettings> {
+        self.image.settings().clone()
     }
 
     pub fn members(&self) -> Arc<Members> {

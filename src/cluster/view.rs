@@ -87,6 +87,7 @@ impl View {
         Some(Update {
             members: members(&self.image, self.controller),
             own_epoch: self.own().map(|own| own.epoch),
+            settings: self.image.settings().clone(),
             topics,
             deleted: deleted.into_iter().collect(),
             missing,

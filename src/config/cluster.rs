@@ -28,6 +28,7 @@ const CLUSTER_KEYS: &[&str] = &[
     "advertised.replication.listener",
     "replica.lag.time.max.ms",
     "replica.selector.class",
+    "leader.replication.throttled.rate",
     "follower.replication.throttled.rate",
     "auto.leader.rebalance.enable",
     "leader.imbalance.check.interval.seconds",

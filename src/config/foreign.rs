@@ -31,7 +31,6 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("queued.max.request.bytes", "-1", "shard.memory.bytes bounds the requests being read"),
     ("zookeeper.ssl.client.enable", "false", NO_TLS),
     ("zookeeper.set.acl", "false", "ZooKeeper's nodes get no ACLs, so they would not be protected"),
-    ("leader.replication.throttled.rate", "9223372036854775807", "only follower.replication.throttled.rate slows a reassignment"),
     ("metadata.log.dir", "", "the metadata store lives in ZooKeeper or in each of log.dirs"),
     ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
     ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
@@ -52,7 +51,7 @@ pub(super) const IGNORED: &[&str] = &[
     "queued.max.requests", "socket.listen.backlog.size", "server.max.startup.time.ms",
     "delete.records.purgatory.purge.interval.requests", "fetch.purgatory.purge.interval.requests",
     "producer.purgatory.purge.interval.requests", "producer.id.expiration.check.interval.ms",
-    "max.incremental.fetch.session.cache.slots", "max.request.partition.size.limit",
+    "max.incremental.fetch.session.cache.slots",
     "log.dir.failure.timeout.ms", "log.flush.start.offset.checkpoint.interval.ms", "log.initial.task.delay.ms",
     "group.coordinator.*", "offsets.commit.timeout.ms", "offsets.load.buffer.size",
     // KRaft, and what ZooKeeper-era files still carry.

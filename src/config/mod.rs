@@ -1,14 +1,19 @@
-//! The broker's settings, under Kafka's names. Everything is checked here, once, at start.
+//! The broker's settings, under Kafka's names. Everything is checked here: at start, or when it is
+//! changed.
 
 mod cluster;
+mod describe;
+mod dynamic;
 mod foreign;
 mod group;
+mod group_overrides;
 mod listeners;
 mod shards;
 mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod topic;
 mod value;
 
@@ -18,12 +23,18 @@ use std::time::Duration;
 pub use crate::metadata::Endpoint;
 use crate::metadata::{BrokerId, DirectoryId};
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
+pub use describe::{Defaults, Described, Source, Synonym, ValueType};
+pub use dynamic::{
+    Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, broker_list_default, check_dynamic,
+    topic_list_default,
+};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
 pub use shards::{SHARDS_MAX, ShardConfig};
 use sources::Sources;
-pub use topic::{LogConfig, SettingSource, TopicSetting, check_overrides};
-pub use value::SettingError;
-use value::{Value, list};
+pub use throttle::{Side, ThrottledReplicas};
+pub use topic::{LogConfig, check_overrides};
+use value::Value;
+pub use value::{SettingError, list};
 
 /// Stands for "never": a century can still be added to any clock.
 const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -55,8 +66,6 @@ pub struct Config {
     /// How long the controller lets a broker stay silent.
     pub broker_session_timeout: Duration,
     pub replica_lag_time_max: Duration,
-    /// Bytes a second that a broker pulls for replicas being added to it.
-    pub follower_throttled_rate: Option<u64>,
     /// Whether a consumer is sent to a follower in its own rack.
     pub rack_aware_reads: bool,
     pub auto_leader_rebalance: bool,
@@ -76,6 +85,8 @@ pub struct Config {
     pub default_replication_factor: i16,
     pub request_max_bytes: usize,
     pub fetch_max_bytes: usize,
+    /// In one DescribeTopicPartitions response.
+    pub partitions_per_page: usize,
     /// `None` leaves the size to the kernel's tuning.
     pub socket_send_buffer_bytes: Option<usize>,
     pub socket_receive_buffer_bytes: Option<usize>,
@@ -84,13 +95,14 @@ pub struct Config {
     pub producer_id_expiration: Duration,
     pub offsets_topic: OffsetsTopicConfig,
     pub group: GroupConfig,
-    /// The settings of a topic with no overrides.
+    /// The settings of a topic with no overrides, while none are stored for the broker.
     pub log: LogConfig,
     /// Never empty.
     pub shards: Vec<ShardConfig>,
     /// Keys that were set and have no effect here, for the broker to name once in its log.
     pub ignored: Vec<String>,
     inherited: topic::Inherited,
+    sources: Sources,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,8 +152,6 @@ impl Config {
             cluster,
             broker_session_timeout: millis("broker.session.timeout.ms"),
             replica_lag_time_max: millis("replica.lag.time.max.ms"),
-            follower_throttled_rate: Some(int("follower.replication.throttled.rate") as u64)
-                .filter(|&rate| rate != i64::MAX as u64),
             rack_aware_reads: cluster::rack_aware_reads(sources)?,
             auto_leader_rebalance: flag("auto.leader.rebalance.enable"),
             leader_imbalance_check_interval: Duration::from_secs(int(
@@ -168,6 +178,7 @@ impl Config {
             default_replication_factor: int("default.replication.factor") as i16,
             request_max_bytes: int("socket.request.max.bytes") as usize,
             fetch_max_bytes: int("fetch.max.bytes") as usize,
+            partitions_per_page: int("max.request.partition.size.limit") as usize,
             socket_send_buffer_bytes: size("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: size("socket.receive.buffer.bytes"),
             max_connections: int("max.connections") as usize,
@@ -183,6 +194,7 @@ impl Config {
             shards: shards::read(sources, usable_cpus)?,
             ignored,
             inherited,
+            sources: sources.clone(),
         })
     }
 

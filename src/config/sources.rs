@@ -2,6 +2,7 @@
 //! set so that an error can point there.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -15,15 +16,23 @@ use super::{ConfigError, cluster, foreign, shards};
 /// Kafka's commented sample is 6 KB.
 pub(super) const FILE_BYTES_MAX: u64 = 1 << 20;
 
+#[derive(Clone)]
 struct Entry {
     text: String,
     origin: String,
 }
 
 /// The last value given for each key.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Sources {
     entries: BTreeMap<String, Entry>,
+}
+
+/// Leaves out the values, which may be passwords.
+impl fmt::Debug for Sources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.keys()).finish()
+    }
 }
 
 impl Sources {
@@ -123,7 +132,10 @@ impl Sources {
     }
 
     pub fn value(&self, key: &str) -> Value {
-        let setting = row(key);
+        self.value_of(row(key))
+    }
+
+    pub fn value_of(&self, setting: &Setting) -> Value {
         self.winner(setting)
             .map_or_else(|| self.default_of(setting), |(_, value)| value)
     }

@@ -1,7 +1,7 @@
 //! The one table of settings: names, ranges, defaults and precedence. docs/configuration.md
 //! describes each row, and a test keeps the two in step.
 
-use super::value::Kind::{self, Bool, Choice, Int, List, Ratio, Text};
+use super::value::Kind::{self, Bool, Choice, Int, List, Ratio, Replicas, Text};
 use crate::metadata::PARTITIONS_PER_TOPIC_MAX;
 
 pub(super) struct Setting {
@@ -60,7 +60,6 @@ const CODECS: Kind = Choice(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "
 use Support::{DefaultOnly, Honoured, NoEffect};
 
 const NO_TIERS: Support = DefaultOnly("tiered storage is not supported");
-const NO_THROTTLE: Support = DefaultOnly("the throttle applies to every replica being added");
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
@@ -85,6 +84,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["socket.send.buffer.bytes"], Int(-1, INT), "-1"),
     broker(&["socket.receive.buffer.bytes"], Int(-1, INT), "-1"),
     broker(&["fetch.max.bytes"], Int(1024, INT), "57671680"),
+    broker(&["max.request.partition.size.limit"], Int(1, INT), "2000"),
     broker(&["max.connections"], Int(0, INT), "2147483647"),
     broker(&["connections.max.idle.ms"], Int(-1, LONG), "600000"),
     broker(&["producer.id.expiration.ms"], Int(1, INT), "86400000"),
@@ -117,7 +117,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["broker.session.timeout.ms"], Int(100, INT), "2000"),
     broker(&["replica.lag.time.max.ms"], Int(100, LONG), "10000"),
     broker(&["replica.selector.class"], Text, ""),
-    broker(&["follower.replication.throttled.rate"], Int(1, LONG), "104857600"),
+    broker(&["leader.replication.throttled.rate"], Int(0, LONG), NEVER),
+    broker(&["follower.replication.throttled.rate"], Int(0, LONG), "104857600"),
     broker(&["auto.leader.rebalance.enable"], Bool, "true"),
     broker(&["leader.imbalance.check.interval.seconds"], Int(1, INT), "300"),
     broker(&["controlled.shutdown.enable"], Bool, "true"),
@@ -146,6 +147,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("compression.zstd.level", &["compression.zstd.level"], Int(-131_072, 22), "3", Honoured),
     topic("min.insync.replicas", &["min.insync.replicas"], Int(1, INT), "1", Honoured),
     topic("unclean.leader.election.enable", &["unclean.leader.election.enable"], Bool, "false", Honoured),
+    topic("leader.replication.throttled.replicas", &[], Replicas, "", Honoured),
+    topic("follower.replication.throttled.replicas", &[], Replicas, "", Honoured),
     topic("cleanup.policy", &["log.cleanup.policy"], List(&["compact", "delete"]), "delete", Honoured),
     topic("delete.retention.ms", &["log.cleaner.delete.retention.ms"], Int(0, LONG), "86400000", Honoured),
     topic("min.compaction.lag.ms", &["log.cleaner.min.compaction.lag.ms"], Int(0, LONG), "0", Honoured),
@@ -156,8 +159,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     topic("segment.index.bytes", &["log.index.size.max.bytes"], Int(4, INT), "10485760", DefaultOnly("the size of an index does not roll a segment")),
     topic("segment.jitter.ms", &["log.roll.jitter.ms", "log.roll.jitter.hours"], Int(0, LONG), "0", DefaultOnly("segments roll without jitter")),
     topic("remote.storage.enable", &[], Bool, "false", NO_TIERS),
-    topic("leader.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
-    topic("follower.replication.throttled.replicas", &[], Text, "", NO_THROTTLE),
 
     topic("file.delete.delay.ms", &["log.segment.delete.delay.ms"], Int(0, LONG), "60000", NoEffect),
     topic("preallocate", &["log.preallocate"], Bool, "false", NoEffect),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::sources::Sources;
-use super::table::{self, SETTINGS, Setting};
+use super::table::{self, SETTINGS};
 use super::value::{SettingError, Value, list};
 use super::{Config, ConfigError};
 use crate::records::{Compression, Encoding};
@@ -43,40 +43,17 @@ impl LogConfig {
     }
 }
 
-/// One line of a topic's description.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicSetting {
-    pub name: &'static str,
-    pub value: String,
-    pub source: SettingSource,
-}
-
-/// Numbered as on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SettingSource {
-    Topic = 1,
-    Broker = 4,
-    Default = 5,
-}
-
 /// What each topic setting is when the topic does not override it, by topic key.
 #[derive(Clone, Debug)]
-pub(super) struct Inherited(BTreeMap<&'static str, (Value, SettingSource)>);
+pub(super) struct Inherited(BTreeMap<&'static str, Value>);
 
 impl Inherited {
     pub fn read(sources: &Sources) -> Result<Self, ConfigError> {
-        // Kafka lets a topic have no retention at all, but not a whole broker.
-        if sources.value("log.retention.ms").int() == 0 {
-            let reason = "Value must be -1 (unlimited) or at least 1";
-            return Err(sources.invalid("log.retention.ms", reason));
-        }
-        let inherit = |setting: &Setting| match sources.winner(setting) {
-            Some((_, value)) => (value, SettingSource::Broker),
-            None => (sources.default_of(setting), SettingSource::Default),
-        };
+        check_broker_retention(&sources.value("log.retention.ms"))
+            .map_err(|reason| sources.invalid("log.retention.ms", reason))?;
         let rows = SETTINGS
             .iter()
-            .filter_map(|setting| Some((setting.topic?, inherit(setting))));
+            .filter_map(|setting| Some((setting.topic?, sources.value_of(setting))));
         Ok(Self(rows.collect()))
     }
 
@@ -85,7 +62,7 @@ impl Inherited {
         overrides: &BTreeMap<String, String>,
     ) -> Result<LogConfig, SettingError> {
         let overrides = parse(overrides)?;
-        let value = |key: &str| overrides.get(key).unwrap_or(&self.0[key].0);
+        let value = |key: &str| overrides.get(key).unwrap_or(&self.0[key]);
         let int = |key: &str| value(key).int();
         let unless_never = |key: &str| (int(key) != i64::MAX).then(|| int(key) as u64);
         let policies = value("cleanup.policy").to_string();
@@ -134,25 +111,16 @@ impl Config {
     ) -> Result<LogConfig, SettingError> {
         self.inherited.log_config(overrides)
     }
-
-    /// Every topic setting with its effective value, in order of name.
-    pub fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<TopicSetting> {
-        let describe = |(&name, (value, source)): (&&'static str, &(Value, SettingSource))| {
-            let (value, source) = match overrides.get(name) {
-                Some(value) => (value.clone(), SettingSource::Topic),
-                None => (value.to_string(), *source),
-            };
-            TopicSetting {
-                name,
-                value,
-                source,
-            }
-        };
-        self.inherited.0.iter().map(describe).collect()
-    }
 }
 
-/// Checks a topic's overrides and returns them in canonical form, which is always short.
+/// Kafka lets a topic have no retention at all, but not a whole broker.
+pub(super) fn check_broker_retention(ms: &Value) -> Result<(), &'static str> {
+    (ms.int() != 0)
+        .then_some(())
+        .ok_or("Value must be -1 (unlimited) or at least 1")
+}
+
+/// Checks a topic's overrides and returns them in canonical form.
 pub fn check_overrides(
     overrides: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>, SettingError> {

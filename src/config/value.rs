@@ -3,6 +3,10 @@
 use std::fmt;
 
 use super::table::{Setting, Support};
+use super::throttle::parse_replicas;
+
+/// As in Kafka. The older versions of its APIs cannot carry a longer one.
+const VALUE_BYTES_MAX: usize = i16::MAX as usize;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -14,6 +18,8 @@ pub(super) enum Kind {
     Choice(&'static [&'static str]),
     /// Any of these, separated by commas.
     List(&'static [&'static str]),
+    /// `*`, or `PARTITION:BROKER` separated by commas.
+    Replicas,
     Text,
 }
 
@@ -56,6 +62,18 @@ pub enum SettingError {
         key: String,
         nearest: Option<&'static str>,
     },
+    #[error("Unknown group config name: {key}{}", hint(*nearest))]
+    UnknownForGroup {
+        key: String,
+        nearest: Option<&'static str>,
+    },
+    #[error("Cannot update {key} dynamically{}", hint(*nearest))]
+    NotDynamic {
+        key: String,
+        nearest: Option<&'static str>,
+    },
+    #[error("The value of {0} is longer than {VALUE_BYTES_MAX} bytes")]
+    TooLong(String),
     #[error("Invalid value {value} for configuration {key}: {reason}")]
     Invalid {
         key: String,
@@ -131,6 +149,7 @@ impl Kind {
                 }
                 Ok(Value::Text(items.join(",")))
             }
+            Kind::Replicas => parse_replicas(text).map(Value::Text),
             Kind::Choice(_) | Kind::Text => Ok(Value::Text(text.to_owned())),
         }
     }
@@ -143,17 +162,18 @@ impl Setting {
 
     /// Checks `text`, given under `key`, and converts a later key's minutes or hours to milliseconds.
     pub(super) fn parse(&self, key: &str, text: &str) -> Result<Value, SettingError> {
+        if text.len() > VALUE_BYTES_MAX {
+            return Err(SettingError::TooLong(key.to_owned()));
+        }
         let text = text.trim();
         let value = (self.kind.parse(text)).map_err(|why| SettingError::invalid(key, text, why))?;
         if key == "compression.gzip.level" && value == Value::Int(0) {
             let reason = "Value must be between 1 and 9 or equal to -1";
             return Err(SettingError::invalid(key, text, reason));
         }
-        let unit = key.rsplit('.').next();
-        let value = match (value, unit.filter(|_| self.broker.first() != Some(&key))) {
-            (Value::Int(count @ 1..), Some("minutes")) => Value::Int(count.saturating_mul(60_000)),
-            (Value::Int(count @ 1..), Some("hours")) => Value::Int(count.saturating_mul(3_600_000)),
-            (value, _) => value,
+        let value = match value {
+            Value::Int(count @ 1..) => Value::Int(count.saturating_mul(self.unit_ms(key))),
+            value => value,
         };
         match self.support {
             Support::DefaultOnly(reason) if value != self.default_value() => {
@@ -162,10 +182,23 @@ impl Setting {
             _ => Ok(value),
         }
     }
+
+    /// What a number under `key` is multiplied by, to be in the unit of the first key.
+    pub(super) fn unit_ms(&self, key: &str) -> i64 {
+        match key
+            .rsplit('.')
+            .next()
+            .filter(|_| self.broker.first() != Some(&key))
+        {
+            Some("minutes") => 60_000,
+            Some("hours") => 3_600_000,
+            _ => 1,
+        }
+    }
 }
 
 /// The items of a comma-separated value.
-pub(super) fn list(text: &str) -> impl Iterator<Item = &str> {
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',')
         .map(str::trim)
         .filter(|item| !item.is_empty())

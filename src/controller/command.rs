@@ -7,10 +7,11 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Controller, Election, NewPartitions, NewTopic, PARTITIONS_PER_REQUEST_MAX, Refusal, TopicRef,
+    Alteration, Controller, Edit, Election, NewPartitions, NewTopic, PARTITIONS_PER_REQUEST_MAX,
+    Refusal, Resource, TopicRef,
 };
 use crate::config::Config;
-use crate::metadata::{BrokerId, Topic, TopicId, TopicName};
+use crate::metadata::{BrokerId, Scope, Topic, TopicId, TopicName};
 
 /// About what one topic, partition or setting takes in memory, besides its text.
 const ITEM_BYTES: usize = 256;
@@ -42,6 +43,10 @@ pub enum Command {
         targets: ByTopic<Option<Vec<BrokerId>>>,
         allow_factor_change: bool,
     },
+    AlterSettings {
+        alterations: Vec<Alteration>,
+        validate_only: bool,
+    },
     /// A block that is never handed out again, even after a crash.
     AllocateProducerIds,
 }
@@ -51,6 +56,7 @@ pub enum Command {
 pub enum Reply {
     Topics(Vec<TopicResult>),
     Partitions(PartitionResults),
+    Settings(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),
     /// Nothing was done.
     Refused(Refusal),
@@ -105,6 +111,13 @@ impl Controller {
                     this.reassign(name, index, target.as_deref(), *allow_factor_change)
                 },
             )),
+            Command::AlterSettings {
+                alterations,
+                validate_only,
+            } => {
+                let alter = |alteration| self.alter(alteration, *validate_only);
+                Reply::Settings(alterations.iter().map(alter).collect())
+            }
             Command::AllocateProducerIds => Reply::ProducerIds(self.allocate_producer_ids()),
         }
     }
@@ -162,6 +175,9 @@ impl Command {
             Command::Reassign { targets, .. } => by_topic_weight(targets, |ids| {
                 replicas_weight(ids.as_deref().unwrap_or_default())
             }),
+            Command::AlterSettings { alterations, .. } => {
+                alterations.iter().map(alteration_weight).sum()
+            }
             Command::AllocateProducerIds => 0,
         }
     }
@@ -172,6 +188,19 @@ fn creation_weight(new: &NewTopic) -> usize {
     let settings = (new.settings.iter())
         .map(|(key, value)| ITEM_BYTES + key.len() + value.as_ref().map_or(0, String::len));
     ITEM_BYTES + new.name.len() + assignments.chain(settings).sum::<usize>()
+}
+
+fn alteration_weight(alteration: &Alteration) -> usize {
+    let name = match &alteration.resource {
+        Resource::Topic(name) | Resource::Scope(Scope::Group(name)) => name.len(),
+        Resource::Scope(_) => 0,
+    };
+    let edit = |(key, edit): &(String, Edit)| match edit {
+        Edit::Set(text) | Edit::Append(text) | Edit::Subtract(text) => key.len() + text.len(),
+        Edit::Delete => key.len(),
+    };
+    let edits = alteration.edits.iter().map(|it| ITEM_BYTES + edit(it));
+    ITEM_BYTES + name + edits.sum::<usize>()
 }
 
 fn replicas_weight(ids: &[BrokerId]) -> usize {
@@ -197,6 +226,13 @@ impl Reply {
     pub fn into_partitions(self) -> Result<PartitionResults, Refusal> {
         match self {
             Reply::Partitions(results) => Ok(results),
+            other => Err(other.into_refusal()),
+        }
+    }
+
+    pub fn into_settings(self) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+        match self {
+            Reply::Settings(results) => Ok(results),
             other => Err(other.into_refusal()),
         }
     }

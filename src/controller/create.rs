@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::size;
 use super::{
     AssignmentError, Controller, PARTITIONS_MAX, PARTITIONS_PER_REQUEST_MAX, Record, TopicError,
     TopicResult, TopicSummary,
@@ -43,6 +44,7 @@ impl NewTopic {
 struct Accepted {
     by_collision_key: BTreeMap<String, TopicName>,
     partition_count: usize,
+    settings_bytes: usize,
 }
 
 impl Controller {
@@ -91,9 +93,14 @@ impl Controller {
             self.assign(new)?
         };
         // A full cluster must still be able to run consumer groups.
-        if in_use + partitions.len() > PARTITIONS_MAX && new.name != OFFSETS_TOPIC {
-            return Err(TopicError::ClusterFull);
+        let settings_bytes = accepted.settings_bytes + size(&overrides);
+        if new.name != OFFSETS_TOPIC {
+            if in_use + partitions.len() > PARTITIONS_MAX {
+                return Err(TopicError::ClusterFull);
+            }
+            self.check_room_for_settings(settings_bytes)?;
         }
+        accepted.settings_bytes = settings_bytes;
         accepted.partition_count += partitions.len();
         accepted
             .by_collision_key

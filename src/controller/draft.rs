@@ -4,8 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Image;
+use crate::config::MIN_INSYNC_REPLICAS;
 use crate::metadata::{
-    BrokerId, BrokerInfo, BrokerStatus, IsrProposal, PartitionState, Rule, Topic,
+    BrokerId, BrokerInfo, BrokerStatus, IsrProposal, Overrides, PartitionState, Rule, Scope, Topic,
 };
 
 /// A partition's next state.
@@ -14,22 +16,20 @@ pub(super) struct Draft<'a> {
     old: &'a PartitionState,
     topic: &'a Topic,
     brokers: &'a BTreeMap<BrokerId, BrokerInfo>,
+    cluster_settings: &'a Overrides,
     raise_leader_epoch: bool,
     /// Set to raise it even if nothing else changes.
     pub raise_partition_epoch: bool,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(
-        topic: &'a Topic,
-        old: &'a PartitionState,
-        brokers: &'a BTreeMap<BrokerId, BrokerInfo>,
-    ) -> Self {
+    pub fn new(topic: &'a Topic, old: &'a PartitionState, image: &'a Image) -> Self {
         Draft {
             state: old.clone(),
             old,
             topic,
-            brokers,
+            brokers: image.brokers(),
+            cluster_settings: image.settings().of(&Scope::Cluster),
             raise_leader_epoch: false,
             raise_partition_epoch: false,
         }
@@ -63,12 +63,13 @@ impl<'a> Draft<'a> {
         broker.map_or(BrokerStatus::Fenced, |broker| broker.status)
     }
 
-    /// It is the leader that stops committing below this, so its default counts and not ours.
+    /// It is the leader that stops committing below this, so its file counts and not ours. It learns
+    /// of a stored value no later than of any state that was decided under that value.
     fn configured_min_isr(&self) -> usize {
-        let of_topic = self.topic.overrides.get("min.insync.replicas");
+        let stored = [&self.topic.overrides, self.cluster_settings];
         let leader = self.state.leader.and_then(|id| self.brokers.get(&id));
-        of_topic
-            .and_then(|value| value.parse().ok())
+        (stored.iter())
+            .find_map(|overrides| overrides.get(MIN_INSYNC_REPLICAS)?.parse().ok())
             .or(leader.map(|leader| leader.min_insync_replicas))
             .unwrap_or(1)
     }

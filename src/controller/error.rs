@@ -5,7 +5,7 @@ use std::fmt;
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
-use super::PARTITIONS_MAX;
+use super::{PARTITIONS_MAX, TOPIC_SETTINGS_BYTES_MAX};
 use crate::config::SettingError;
 use crate::metadata::{BrokerId, NameError, PARTITIONS_PER_TOPIC_MAX, TopicName};
 
@@ -113,6 +113,8 @@ pub enum TopicError {
     RequestTooLarge,
     #[error("The cluster would have more than its limit of {PARTITIONS_MAX} partitions.")]
     ClusterFull,
+    #[error("The settings of all topics would take more than {TOPIC_SETTINGS_BYTES_MAX} bytes.")]
+    SettingsFull,
     #[error("This server does not host this topic-partition.")]
     UnknownName,
     #[error("This server does not host this topic ID.")]
@@ -164,7 +166,7 @@ impl TopicError {
                 ResponseError::InvalidReplicationFactor
             }
             Self::Assignment(_) => ResponseError::InvalidReplicaAssignment,
-            Self::RequestTooLarge | Self::TopicFull | Self::ClusterFull => {
+            Self::RequestTooLarge | Self::TopicFull | Self::ClusterFull | Self::SettingsFull => {
                 ResponseError::PolicyViolation
             }
             Self::UnknownName => ResponseError::UnknownTopicOrPartition,

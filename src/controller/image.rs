@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::settings::size;
 use crate::metadata::{
-    BrokerId, BrokerInfo, BrokerStatus, PartitionId, PartitionState, Topic, TopicId, TopicName,
+    BrokerId, BrokerInfo, BrokerStatus, Overrides, PartitionId, PartitionState, Scope,
+    StoredSettings, Topic, TopicId, TopicName,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +19,10 @@ pub enum Record {
     /// These may be stored in any order among themselves, but not moved across a `Broker`.
     Partition(PartitionId, PartitionState),
     Broker(BrokerInfo),
+    /// All of the topic's own settings.
+    TopicSettings(TopicId, Overrides),
+    /// All of the scope's settings.
+    Settings(Scope, Overrides),
     /// The name is free at once. The record stays until the data is gone, because brokers
     /// remove data only when a record says so.
     TopicDeleted(TopicId, Deletion),
@@ -50,8 +56,11 @@ impl Record {
         match self {
             Record::Topic(topic) => Some(topic.id),
             Record::Partition(id, _) => Some(id.topic),
-            Record::TopicDeleted(id, _) => Some(*id),
-            Record::Broker(_) | Record::TopicForgotten(_) | Record::ProducerIds { .. } => None,
+            Record::TopicSettings(id, _) | Record::TopicDeleted(id, _) => Some(*id),
+            Record::Broker(_)
+            | Record::Settings(..)
+            | Record::TopicForgotten(_)
+            | Record::ProducerIds { .. } => None,
         }
     }
 }
@@ -65,6 +74,8 @@ pub struct Image {
     deleted: BTreeMap<TopicId, Deletion>,
     deleted_by_age: BTreeSet<(u64, TopicId)>,
     partition_count: usize,
+    topic_settings_bytes: usize,
+    settings: Arc<StoredSettings>,
     next_producer_id: i64,
 }
 
@@ -75,6 +86,7 @@ impl Image {
             Record::Topic(topic) => {
                 self.remove(topic.id);
                 self.partition_count += topic.partitions.len();
+                self.topic_settings_bytes += size(&topic.overrides);
                 self.by_collision_key
                     .insert(topic.name.collision_key(), topic.id);
                 self.topics.insert(topic.id, topic.clone());
@@ -88,6 +100,16 @@ impl Image {
             }
             Record::Broker(broker) => {
                 self.brokers.insert(broker.id, broker.clone());
+            }
+            Record::TopicSettings(id, overrides) => {
+                if let Some(topic) = self.topics.get_mut(id).map(Arc::make_mut) {
+                    self.topic_settings_bytes += size(overrides);
+                    self.topic_settings_bytes -= size(&topic.overrides);
+                    topic.overrides.clone_from(overrides);
+                }
+            }
+            Record::Settings(scope, overrides) => {
+                Arc::make_mut(&mut self.settings).set(scope.clone(), overrides.clone());
             }
             Record::TopicDeleted(id, deletion) => {
                 self.remove(*id);
@@ -106,6 +128,7 @@ impl Image {
     fn remove(&mut self, id: TopicId) {
         if let Some(topic) = self.topics.remove(&id) {
             self.partition_count -= topic.partitions.len();
+            self.topic_settings_bytes -= size(&topic.overrides);
             self.by_collision_key.remove(&topic.name.collision_key());
         }
     }
@@ -117,6 +140,8 @@ impl Image {
         let mark =
             |(id, deletion): (TopicId, &Deletion)| Record::TopicDeleted(id, deletion.clone());
         records.extend(self.deletions().map(mark));
+        let settings = self.settings.all();
+        records.extend(settings.map(|(scope, own)| Record::Settings(scope, own.clone())));
         records.extend(self.topics().cloned().map(Record::Topic));
         records.extend(self.brokers.values().cloned().map(Record::Broker));
         records
@@ -125,6 +150,10 @@ impl Image {
     /// Every broker that has ever registered.
     pub fn brokers(&self) -> &BTreeMap<BrokerId, BrokerInfo> {
         &self.brokers
+    }
+
+    pub fn settings(&self) -> &Arc<StoredSettings> {
+        &self.settings
     }
 
     pub(super) fn is_live(&self, id: BrokerId) -> bool {
@@ -178,6 +207,10 @@ impl Image {
 
     pub(super) fn partition_count(&self) -> usize {
         self.partition_count
+    }
+
+    pub(super) fn topic_settings_bytes(&self) -> usize {
+        self.topic_settings_bytes
     }
 
     pub(super) fn next_producer_id(&self) -> i64 {

@@ -16,6 +16,7 @@ mod leaders;
 mod placement;
 mod reassign;
 mod recovery;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -24,10 +25,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::config::{Config, LogConfig};
-use crate::metadata::{
-    BrokerId, PARTITIONS_PER_TOPIC_MAX, PartitionId, PartitionState, Topic, TopicId,
-};
+use crate::config::Config;
+use crate::metadata::{BrokerId, PARTITIONS_PER_TOPIC_MAX, PartitionId, PartitionState, TopicId};
 pub use brokers::Registration;
 pub use command::{ByTopic, Command, PartitionResults, Reply, TopicResult, TopicSummary};
 pub use create::NewTopic;
@@ -38,6 +37,7 @@ pub use grow::NewPartitions;
 pub use image::{Deletion, Image, Record};
 pub use leaders::{Election, HAND_OVER_TIME_MAX};
 pub use recovery::LogEndQuery;
+pub use settings::{Alteration, CONFIGURED_GROUPS_MAX, Edit, Resource, TOPIC_SETTINGS_BYTES_MAX};
 
 /// As in Kafka.
 pub const PARTITIONS_PER_REQUEST_MAX: usize = PARTITIONS_PER_TOPIC_MAX;
@@ -108,7 +108,7 @@ impl Controller {
         else {
             return;
         };
-        let mut draft = Draft::new(topic, old, self.image.brokers());
+        let mut draft = Draft::new(topic, old, &self.image);
         edit(&mut draft);
         if let Some(new) = draft.finish() {
             if new.leader_epoch != old.leader_epoch {
@@ -131,10 +131,5 @@ impl Controller {
         for id in ids.collect::<Vec<_>>() {
             self.change(id, &edit);
         }
-    }
-
-    fn log_config(&self, topic: &Topic) -> LogConfig {
-        let checked_when_set = self.config.log_config(&topic.overrides);
-        checked_when_set.unwrap_or_else(|_| self.config.log.clone())
     }
 }

@@ -114,7 +114,8 @@ impl Controller {
             let candidate = recovery.candidates.entry(broker).or_default();
             candidate.end.take_if(|_| state.offline.contains(&broker));
         }
-        let may_lose = recovery.is_forced || self.log_config(topic).unclean_leader_election;
+        let layers = self.config.layers(self.image.settings());
+        let may_lose = recovery.is_forced || layers.allows_unclean_election(&topic.overrides);
         if recovery.candidates.is_empty() || !(may_lose || recovery.covers_last_known(state)) {
             return;
         }

@@ -49,7 +49,7 @@ pub struct BrokerInfo {
     pub replication: Option<Endpoint>,
     pub rack: Option<String>,
     pub directories: Vec<DirectoryId>,
-    /// Its own setting, which holds where it leads a topic that has none.
+    /// From its own file. It holds where it leads, unless the topic or the cluster has a value.
     pub min_insync_replicas: usize,
 }
 

@@ -5,8 +5,7 @@ mod ids;
 mod name;
 mod partition;
 mod rule;
-
-use std::collections::BTreeMap;
+mod settings;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +16,7 @@ pub use ids::{
 pub use name::{NAME_BYTES_MAX, NameError, TopicName};
 pub use partition::{IsrIntent, IsrProposal, LogEnd, PartitionState};
 pub use rule::Rule;
+pub use settings::{Overrides, Scope, StoredSettings};
 
 /// Holds consumer groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -32,7 +32,7 @@ pub struct Topic {
     /// By partition index.
     pub partitions: Vec<PartitionState>,
     /// Topic settings that replace the broker's defaults, checked when they were set.
-    pub overrides: BTreeMap<String, String>,
+    pub overrides: Overrides,
 }
 
 impl Topic {

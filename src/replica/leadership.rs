@@ -132,6 +132,10 @@ impl Leadership {
         self.has_min_isr
     }
 
+    pub fn is_in_isr(&self, id: BrokerId) -> bool {
+        self.state.isr.contains(&id)
+    }
+
     pub fn is_handing_over(&self) -> bool {
         self.state.successor.is_some()
     }

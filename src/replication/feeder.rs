@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::Replication;
 use super::link::Link;
-use crate::io::{Handle, Signal, Slices};
+use super::throttle::{self, Gate};
+use crate::io::{Handle, Io, Signal, Slices};
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId};
 use crate::net::Frame;
 use crate::protocol::{Ending, Feed, FloorOrder, FloorReport, Pull, ResponseFrames};
@@ -36,6 +37,7 @@ struct Feeder {
     due: RefCell<VecDeque<Weak<Subscription>>>,
     /// Those that may have a new high watermark or floor.
     stale: RefCell<Vec<Weak<Subscription>>>,
+    gate: Rc<Gate>,
     /// What needs no credit.
     notices: RefCell<Vec<Item>>,
     is_nudged: Cell<bool>,
@@ -71,6 +73,7 @@ pub async fn serve_follower(
         credits: Cell::new(0),
         due: RefCell::default(),
         stale: RefCell::default(),
+        gate: Rc::default(),
         notices: RefCell::default(),
         is_nudged: Cell::new(false),
         changed: Signal::default(),
@@ -250,7 +253,7 @@ impl Feeder {
 
     /// True if it found records.
     async fn read_due(&self, items: &mut Vec<Item>) -> bool {
-        let mut bytes = 0;
+        let (mut bytes, mut throttled_bytes) = (0, 0);
         while bytes < FRAME_BYTES && !(bytes > 0 && self.shard.storage.is_short_of_files()) {
             let Some(next) = self.due.borrow_mut().pop_front() else {
                 break;
@@ -259,10 +262,17 @@ impl Feeder {
                 continue;
             };
             subscription.is_due.set(false);
-            match subscription.read().await {
+            let is_throttled = subscription.partition.throttles(self.follower);
+            let allowance = is_throttled.then(|| self.gate.allowance(&self.shard, throttled_bytes));
+            if allowance == Some(0) {
+                self.gate.hold(subscription.slot, next);
+                continue;
+            }
+            match subscription.read(&self.shard.io, allowance).await {
                 Ok(Some(feed)) => {
                     if let Feed::Records { records, .. } = &feed {
                         bytes += records.len();
+                        throttled_bytes += if is_throttled { records.len() } else { 0 };
                     }
                     items.push((subscription.slot, feed));
                     items.extend(subscription.take_floor());
@@ -274,16 +284,29 @@ impl Feeder {
                 }
             }
         }
+        if throttled_bytes > 0 {
+            self.gate.charge(&self.shard, throttled_bytes);
+        }
         bytes > 0
     }
 }
 
 impl Subscription {
-    async fn read(self: &Rc<Self>) -> Result<Option<Feed<Slices>>, Ending> {
+    /// `allowance` is what the throttle lets through, if it applies.
+    async fn read(
+        self: &Rc<Self>,
+        io: &Io,
+        allowance: Option<usize>,
+    ) -> Result<Option<Feed<Slices>>, Ending> {
         let log = &self.partition.log;
         let read = match self.next_offset.get() {
             Some(offset) if self.partition.leads_in(self.epoch) => {
-                Some((offset, log.read_settled(offset, PARTITION_BYTES).await))
+                let max_bytes = PARTITION_BYTES.min(allowance.unwrap_or(usize::MAX));
+                let mut read = log.read_settled(offset, max_bytes).await;
+                if let (Ok(read), Some(_)) = (&mut read, allowance) {
+                    throttle::trim(io, read).await;
+                }
+                Some((offset, read))
             }
             _ => None,
         };

@@ -8,18 +8,20 @@ mod feeder;
 mod follower;
 mod link;
 mod puller;
+mod throttle;
 
 pub use feeder::serve_follower;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
-use std::time::{Duration, Instant};
 
+use crate::config::Side;
 use crate::net::Budget;
 use crate::peer::Credentials;
 use crate::shard::Shard;
 use puller::{Puller, Source};
+use throttle::Account;
 
 /// One shard's part. Its memory is apart from the clients', whose requests wait for replication.
 struct Replication {
@@ -29,8 +31,8 @@ struct Replication {
     slow_followers: Rc<Budget>,
     /// Each is kept alive by its own task.
     pullers: RefCell<BTreeMap<Source, Weak<Puller>>>,
-    /// When the throttled pulls so far will have been paid for.
-    throttled_until: Cell<Instant>,
+    /// Of the throttles, by side. Only the first shard's are used.
+    accounts: [RefCell<Account>; 2],
 }
 
 /// Makes the shard follow wherever it is told to.
@@ -42,7 +44,7 @@ pub fn install(shard: &Rc<Shard>, credentials: Credentials) {
         frames: Budget::new(memory_bytes),
         slow_followers: Budget::new(memory_bytes),
         pullers: RefCell::default(),
-        throttled_until: Cell::new(shard.io.now()),
+        accounts: Side::BOTH.map(|_| Account::new(shard.io.now()).into()),
     });
     shard.mesh.provide(replication.clone());
     shard.io.spawn(async move {
@@ -55,17 +57,4 @@ pub fn install(shard: &Rc<Shard>, credentials: Credentials) {
             }
         }
     });
-}
-
-impl Replication {
-    /// Charges `bytes` to this shard's share of the throttle, and says when they are paid for.
-    fn throttle(&self, bytes: usize) -> Instant {
-        let (now, shards) = (self.shard.io.now(), self.shard.mesh.shard_count());
-        let rate = self.shard.config.follower_throttled_rate;
-        let cost = rate.map_or(Duration::ZERO, |rate| {
-            Duration::from_secs_f64((bytes * shards) as f64 / rate.max(1) as f64)
-        });
-        self.throttled_until.update(|until| until.max(now) + cost);
-        self.throttled_until.get()
-    }
 }

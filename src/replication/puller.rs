@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 
 use super::Replication;
 use super::link::Link;
+use super::throttle::pay;
+use crate::config::Side;
 use crate::io::{Handle, Queue, Signal};
 use crate::log::LogError;
 use crate::metadata::BrokerId;
@@ -315,11 +317,7 @@ impl Puller {
                     }
                 }
                 if self.source.is_throttled {
-                    self.replication
-                        .shard
-                        .io
-                        .sleep_until(self.replication.throttle(unsettled.bytes))
-                        .await;
+                    pay(&self.replication.shard, Side::Follower, unsettled.bytes).await;
                 }
                 self.post(|outbox| outbox.credits += unsettled.credits);
             }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::partition::Role;
 use super::{Partition, PartitionError};
+use crate::config::Side;
 use crate::log::LogError;
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, Rule};
 use crate::records::{NO_TIMESTAMP, ValidBatch};
@@ -120,6 +121,12 @@ impl Partition {
     pub fn knows_high_watermark(&self) -> bool {
         self.lead(|leadership| leadership.epoch_start())
             .is_some_and(|start| self.log.committed_offset() >= start)
+    }
+
+    /// Whether what it sends to `follower` counts against the leader's throttle.
+    pub fn throttles(&self, follower: BrokerId) -> bool {
+        self.is_listed(Side::Leader)
+            && self.lead(|leadership| leadership.is_in_isr(follower)) == Some(false)
     }
 
     /// A follower in the ISR that is in `rack` and has reached `offset`, unless the leader is there.

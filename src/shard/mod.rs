@@ -25,10 +25,10 @@ pub use partition::{Following, Partition, Tap};
 pub use routes::{Route, Routes};
 pub use scatter::ByOwner;
 
-use crate::config::Config;
+use crate::config::{Config, Side, ThrottledReplicas};
 use crate::io::{Io, Mesh, Queue};
 use crate::log::{Log, LogError, Storage};
-use crate::metadata::{BrokerEpoch, IsrProposal, Members, PartitionId, TopicId};
+use crate::metadata::{BrokerEpoch, IsrProposal, Members, PartitionId, StoredSettings, TopicId};
 
 pub struct Shard {
     pub io: Io,
@@ -40,6 +40,7 @@ pub struct Shard {
     watchers: fetch::Watchers,
     members: RefCell<Arc<Members>>,
     own_epoch: Cell<Option<BrokerEpoch>>,
+    settings: RefCell<Arc<StoredSettings>>,
     /// Partitions that have become followers.
     followed: Queue<Rc<Partition>>,
     /// Leaders that want the next tick.
@@ -62,6 +63,7 @@ impl Shard {
             watchers: fetch::Watchers::default(),
             members: RefCell::default(),
             own_epoch: Cell::new(None),
+            settings: RefCell::default(),
             followed: Queue::default(),
             ticking: Queue::default(),
             failed: Queue::default(),
@@ -95,6 +97,15 @@ impl Shard {
         self.members.borrow().clone()
     }
 
+    /// Those of topics are in their routes.
+    pub fn settings(&self) -> Arc<StoredSettings> {
+        self.settings.borrow().clone()
+    }
+
+    pub fn set_settings(&self, settings: Arc<StoredSettings>) {
+        self.settings.replace(settings);
+    }
+
     /// `None` until the controller has admitted this run of the broker.
     pub fn own_epoch(&self) -> Option<BrokerEpoch> {
         self.own_epoch.get()
@@ -115,10 +126,13 @@ impl Shard {
     /// Adds or replaces a topic, and gives this shard's replicas of it their settings and states.
     pub fn add_route(&self, route: Arc<Route>) {
         self.routes.borrow_mut().insert(route.clone());
+        let throttled = Side::BOTH
+            .map(|side| ThrottledReplicas::of(&route.topic.overrides, side, self.config.node_id));
         for (id, state) in route.topic.partition_ids().zip(&route.topic.partitions) {
             if route.owner(id.index) == Some(self.mesh.here())
                 && let Some(partition) = self.partition(id)
             {
+                partition.set_listed(throttled.each_ref().map(|list| list.has(id.index)), state);
                 // In one step, so that a leader never weighs an ISR against an older minimum.
                 let is_reconfigured = partition.log.set_config(&route.config);
                 partition.apply(self.own_epoch().map(|_| state));

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::fetch::Watch;
 use super::{PartitionError, Shard};
+use crate::config::Side;
 use crate::io::Signal;
 use crate::log::{Log, Observer};
 use crate::metadata::{BrokerId, LeaderEpoch, LogEnd, PartitionId, PartitionState};
@@ -34,6 +35,8 @@ pub struct Partition {
     pub(super) is_ticking: Cell<bool>,
     /// A task pulls for it, or is about to.
     is_followed: Cell<bool>,
+    /// By side, whether its topic lists this replica as throttled.
+    is_listed: Cell<[bool; 2]>,
     /// The log or the state.
     pub(super) changed: Signal,
     state_changed: Signal,
@@ -54,7 +57,7 @@ struct Deferred(Option<Option<PartitionState>>);
 pub struct Following {
     pub leader: BrokerId,
     pub leader_epoch: LeaderEpoch,
-    /// It is being added by a reassignment, and is not in the ISR yet.
+    /// It is outside the ISR, and either being added by a reassignment or listed by its topic.
     pub is_throttled: bool,
 }
 
@@ -80,6 +83,7 @@ impl Partition {
             taps: RefCell::default(),
             is_ticking: Cell::new(false),
             is_followed: Cell::new(false),
+            is_listed: Cell::default(),
             changed: Signal::default(),
             state_changed: Signal::default(),
         });
@@ -162,6 +166,27 @@ impl Partition {
         taps.push(tap);
     }
 
+    pub fn is_listed(&self, side: Side) -> bool {
+        self.is_listed.get()[side as usize]
+    }
+
+    /// The lists can change while the epochs stay.
+    pub(super) fn set_listed(&self, is_listed: [bool; 2], state: &PartitionState) {
+        if self.is_listed.replace(is_listed) != is_listed && self.following().is_some() {
+            if let Role::Follower(following) = &mut *self.role.borrow_mut() {
+                following.is_throttled = self.pulls_throttled(state);
+            }
+            self.changed.notify();
+            self.state_changed.notify();
+        }
+    }
+
+    fn pulls_throttled(&self, state: &PartitionState) -> bool {
+        let own_id = self.shard.config.node_id;
+        (state.adding.contains(&own_id) || self.is_listed(Side::Follower))
+            && !state.isr.contains(&own_id)
+    }
+
     /// Runs a follower's truncation. The role stays as it is until that is over.
     pub async fn keeping_role<T>(self: &Rc<Self>, work: impl Future<Output = T>) -> T {
         self.deferred.replace(Some(Deferred::default()));
@@ -223,8 +248,7 @@ impl Partition {
                     Some(leader) => Role::Follower(Following {
                         leader,
                         leader_epoch: state.leader_epoch,
-                        is_throttled: state.adding.contains(&own_id)
-                            && !state.isr.contains(&own_id),
+                        is_throttled: self.pulls_throttled(state),
                     }),
                     None => Role::Idle,
                 }

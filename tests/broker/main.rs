@@ -7,6 +7,7 @@ mod bench;
 mod clients;
 mod cluster;
 mod compaction;
+mod configs;
 mod crashes;
 mod differential;
 mod disks;

@@ -3,14 +3,21 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BROKER_IDS, BROKER_RECORDS, BROKERS, CLUSTER, FORMAT, LedgerError, PARTITIONS, TOPICS, decode,
-    encode,
+    BROKER_IDS, BROKER_RECORDS, BROKERS, CLUSTER, FORMAT, LedgerError, PARTITIONS, SETTINGS,
+    TOPICS, decode, encode,
 };
 use crate::metadata::{ClusterId, Versioned};
 use crate::store::{Op, Store, StoreError};
 
 /// Made together with the cluster's node.
-pub(super) const PARENTS: [&str; 5] = [TOPICS, PARTITIONS, BROKERS, BROKER_RECORDS, BROKER_IDS];
+pub(super) const PARENTS: [&str; 6] = [
+    TOPICS,
+    PARTITIONS,
+    SETTINGS,
+    BROKERS,
+    BROKER_RECORDS,
+    BROKER_IDS,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

@@ -6,6 +6,7 @@
 //! /brokers/records/ID          the broker's latest run
 //! /topics/ID                   name, overrides and partition count, or the mark of deletion
 //! /partitions/ID.CHUNK         leader, epochs and replicas of up to 64 partitions
+//! /settings/SCOPE              the settings of the cluster, of a broker or of a group
 //! ```
 //!
 //! A large change takes several commits, and any may be the last. So a topic's node is written
@@ -20,11 +21,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::controller::{Deletion, Image, Record};
-use crate::metadata::{ClusterId, PartitionState, Topic, TopicId, TopicName};
+use crate::metadata::{ClusterId, Overrides, Scope, Topic, TopicId, TopicName};
 use crate::store::{Fence, Node, Op, Store, StoreError, Version};
 pub use adopt::{AdoptError, adopt};
 pub use identity::{Identity, establish, read_identity};
@@ -39,6 +42,7 @@ const CLUSTER: &str = "/cluster";
 const PRODUCER_IDS: &str = "/producer_ids";
 const TOPICS: &str = "/topics";
 const PARTITIONS: &str = "/partitions";
+const SETTINGS: &str = "/settings";
 const BROKERS: &str = "/brokers";
 const BROKER_RECORDS: &str = "/brokers/records";
 /// Holds an ephemeral node for each running broker.
@@ -68,9 +72,15 @@ enum TopicNode {
     Live {
         name: TopicName,
         partitions: usize,
-        overrides: BTreeMap<String, String>,
+        overrides: Overrides,
     },
     Deleted(Deletion),
+}
+
+#[derive(Serialize, Deserialize)]
+struct SettingsNode {
+    scope: Scope,
+    overrides: Overrides,
 }
 
 /// The one writer of a store, for as long as its fence stands.
@@ -79,8 +89,8 @@ pub struct Ledger {
     fence: Fence,
     /// Of each node that exists once `pending` is written.
     versions: BTreeMap<String, Version>,
-    partitions: BTreeMap<TopicId, Vec<PartitionState>>,
-    /// Chunks in which `partitions` is ahead of `pending`.
+    topics: BTreeMap<TopicId, Topic>,
+    /// Chunks in which `topics` is ahead of `pending`.
     changed: BTreeSet<(TopicId, usize)>,
     pending: Vec<Op>,
 }
@@ -94,7 +104,7 @@ impl Ledger {
             store,
             fence,
             versions: stored.versions,
-            partitions: (topics.map(|topic| (topic.id, topic.partitions.clone()))).collect(),
+            topics: (topics.map(|topic| (topic.id, Topic::clone(topic)))).collect(),
             changed: BTreeSet::new(),
             pending: Vec::new(),
         };
@@ -121,19 +131,32 @@ impl Ledger {
         }
         match record {
             Record::Partition(id, state) => {
-                let partitions = self.partitions.get_mut(&id.topic);
                 let index = id.index as usize;
-                partitions.expect("a topic comes before its partitions")[index] = state.clone();
+                self.topic(id.topic).partitions[index] = state.clone();
                 (self.changed).insert((id.topic, index / PARTITIONS_PER_CHUNK));
             }
             Record::Topic(topic) => self.stage_topic(topic),
+            Record::TopicSettings(id, overrides) => {
+                self.topic(*id).overrides.clone_from(overrides);
+                self.stage_topic_node(*id);
+            }
+            Record::Settings(scope, overrides) if overrides.is_empty() => {
+                self.remove(settings_path(scope));
+            }
+            Record::Settings(scope, overrides) => {
+                let node = SettingsNode {
+                    scope: scope.clone(),
+                    overrides: overrides.clone(),
+                };
+                self.put(settings_path(scope), encode(&node));
+            }
             Record::Broker(broker) => {
                 self.put(format!("{BROKER_RECORDS}/{}", broker.id), encode(broker));
             }
             Record::TopicDeleted(id, deletion) => {
                 let mark = TopicNode::Deleted(deletion.clone());
                 self.put(topic_path(*id), encode(&mark));
-                let count = self.partitions.remove(id).map_or(0, |all| all.len());
+                let count = self.topics.remove(id).map_or(0, |old| old.partitions.len());
                 for chunk in 0..count.div_ceil(PARTITIONS_PER_CHUNK) {
                     self.remove(chunk_path(*id, chunk));
                 }
@@ -143,26 +166,39 @@ impl Ledger {
         }
     }
 
+    fn topic(&mut self, id: TopicId) -> &mut Topic {
+        (self.topics.get_mut(&id)).expect("a topic comes before its changes")
+    }
+
     fn stage_topic(&mut self, topic: &Topic) {
-        let old = self.partitions.insert(topic.id, topic.partitions.clone());
-        let old = old.unwrap_or_default();
+        let old = self.topics.insert(topic.id, topic.clone());
+        let old = old.map(|old| old.partitions).unwrap_or_default();
         let mut old_chunks = old.chunks(PARTITIONS_PER_CHUNK);
         for (chunk, states) in topic.partitions.chunks(PARTITIONS_PER_CHUNK).enumerate() {
             if old_chunks.next() != Some(states) {
                 self.put(chunk_path(topic.id, chunk), encode(&states));
             }
         }
+        self.stage_topic_node(topic.id);
+    }
+
+    fn stage_topic_node(&mut self, id: TopicId) {
+        let topic = self.topic(id);
         let node = TopicNode::Live {
             name: topic.name.clone(),
             partitions: topic.partitions.len(),
             overrides: topic.overrides.clone(),
         };
-        self.put(topic_path(topic.id), encode(&node));
+        self.put(topic_path(id), encode(&node));
     }
 
     fn stage_changed_chunks(&mut self) {
         for (id, chunk) in std::mem::take(&mut self.changed) {
-            let states = self.partitions[&id].chunks(PARTITIONS_PER_CHUNK).nth(chunk);
+            let states = self
+                .topic(id)
+                .partitions
+                .chunks(PARTITIONS_PER_CHUNK)
+                .nth(chunk);
             let data = encode(&states.expect("it holds a changed partition"));
             self.put(chunk_path(id, chunk), data);
         }
@@ -195,6 +231,18 @@ fn topic_path(id: TopicId) -> String {
 
 fn chunk_path(id: TopicId, chunk: usize) -> String {
     format!("{PARTITIONS}/{id}.{chunk}")
+}
+
+fn settings_path(scope: &Scope) -> String {
+    match scope {
+        Scope::Cluster => format!("{SETTINGS}/cluster"),
+        Scope::Broker(id) => format!("{SETTINGS}/broker-{id}"),
+        // A group id may hold anything, and a node's name may not.
+        Scope::Group(id) => {
+            let digest = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(id.as_bytes()));
+            format!("{SETTINGS}/group-{digest}")
+        }
+    }
 }
 
 fn damaged(path: &str, reason: impl ToString) -> LedgerError {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::{TryFutureExt, try_join4};
+use futures::future::{TryFutureExt, try_join5};
 
 use super::{
-    BROKER_RECORDS, LedgerError, PARTITIONS, PARTITIONS_PER_CHUNK, PRODUCER_IDS, TOPICS, TopicNode,
-    chunk_path, damaged, decode,
+    BROKER_RECORDS, LedgerError, PARTITIONS, PARTITIONS_PER_CHUNK, PRODUCER_IDS, SETTINGS,
+    SettingsNode, TOPICS, TopicNode, chunk_path, damaged, decode,
 };
 use crate::controller::{Image, Record};
 use crate::metadata::{PartitionState, Topic};
@@ -29,8 +29,8 @@ pub async fn read_image(store: &dyn Store) -> Result<Image, LedgerError> {
 }
 
 pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
-    let [topics, mut chunks, brokers, producer_ids] = read_nodes(store).await?;
-    let all = [&topics, &chunks, &brokers, &producer_ids].into_iter();
+    let [topics, mut chunks, brokers, settings, producer_ids] = read_nodes(store).await?;
+    let all = [&topics, &chunks, &brokers, &settings, &producer_ids].into_iter();
     let versions = all
         .flatten()
         .map(|(path, node)| (path.clone(), node.version));
@@ -43,6 +43,10 @@ pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
     }
     for (path, node) in &brokers {
         image.apply(&Record::Broker(decode(path, node)?));
+    }
+    for (path, node) in &settings {
+        let SettingsNode { scope, overrides } = decode(path, node)?;
+        image.apply(&Record::Settings(scope, overrides));
     }
     for (path, node) in &topics {
         let record = match decode_topic(path, node, &mut chunks) {
@@ -63,20 +67,27 @@ pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
     })
 }
 
-/// Every node that holds records: topics, chunks, brokers and producer ids.
-pub(super) async fn read_nodes(store: &dyn Store) -> Result<[Nodes; 4], StoreError> {
+/// Every node that holds records: topics, chunks, brokers, settings and producer ids.
+pub(super) async fn read_nodes(store: &dyn Store) -> Result<[Nodes; 5], StoreError> {
     // Chunks are written before their topic, so they are read after it.
-    let (parent, topics, brokers, producer_ids) = try_join4(
+    let (parent, topics, brokers, settings, producer_ids) = try_join5(
         store.get(TOPICS),
         nodes_under(store, TOPICS),
         nodes_under(store, BROKER_RECORDS),
+        nodes_under(store, SETTINGS),
         (store.get(PRODUCER_IDS)).map_ok(|node| node.map(|node| (PRODUCER_IDS.to_owned(), node))),
     )
     .await?;
     // A store that has been wiped must not read as a cluster without topics.
     parent.ok_or_else(|| StoreError::NoNode(TOPICS.into()))?;
     let chunks = nodes_under(store, PARTITIONS).await?;
-    Ok([topics, chunks, brokers, Nodes::from_iter(producer_ids)])
+    Ok([
+        topics,
+        chunks,
+        brokers,
+        settings,
+        Nodes::from_iter(producer_ids),
+    ])
 }
 
 async fn nodes_under(store: &dyn Store, parent: &str) -> Result<Nodes, StoreError> {

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::datadir::{DataDirs, Home};
-use crate::metadata::{BrokerId, PartitionId};
+use crate::metadata::{BrokerId, PartitionId, PartitionState};
 use crate::store::{Children, EmbeddedStore, Reply, SessionId, Watch};
 
 /// Notes what is written, and fails once `commits_left` runs out.
@@ -118,6 +118,11 @@ fn change(topic: TopicId, index: i32, partition_epoch: i32) -> Record {
     Record::Partition(PartitionId { topic, index }, state(partition_epoch))
 }
 
+fn settings(scope: Scope, values: &[&str]) -> Record {
+    let values = values.iter().map(|&value| ("key".into(), value.into()));
+    Record::Settings(scope, values.collect())
+}
+
 fn image_of(records: &[Record]) -> Image {
     let mut image = Image::default();
     records.iter().for_each(|record| image.apply(record));
@@ -174,6 +179,28 @@ fn a_commit_that_is_cut_short_leaves_a_prefix_from_which_it_can_be_finished() {
             return assert!(commits > 3, "the test needs a commit that is split");
         }
     }
+}
+
+#[test]
+fn settings_are_read_back_and_a_scope_without_any_leaves_no_node() {
+    let (store, id) = (founded_store(), TopicId::random());
+    let (mut ledger, _) = take_over(store.clone());
+    let group = |id: &str| Scope::Group(id.into());
+    let records = [
+        topic(id, 100),
+        Record::TopicSettings(id, Overrides::new()),
+        settings(Scope::Cluster, &["1"]),
+        settings(Scope::Broker(BrokerId(2)), &["2"]),
+        settings(group("a/../\0é"), &["3"]),
+        settings(group("cluster"), &["4"]),
+        settings(Scope::Cluster, &["5"]),
+        settings(group("cluster"), &[]),
+    ];
+    block_on(ledger.commit(&records)).unwrap();
+    assert_eq!(block_on(store.children(SETTINGS)).unwrap().len(), 3);
+    let image = take_over(store).1;
+    assert_eq!(image, image_of(&records));
+    assert_eq!(image, image_of(&image.records()));
 }
 
 #[test]
@@ -235,6 +262,8 @@ fn run_adopt(dir: &TempDir, target: &Flaky) -> Result<bool, AdoptError> {
 fn a_move_that_is_cut_short_lets_nothing_start_and_can_be_finished() {
     let records = [
         topic(TopicId::random(), 4000),
+        settings(Scope::Cluster, &["1"]),
+        settings(Scope::Group("g".into()), &["2"]),
         Record::ProducerIds { next: 3000 },
     ];
     for attempt in 0.. {

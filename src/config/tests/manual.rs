@@ -32,6 +32,7 @@ fn range(setting: &Setting) -> String {
         Kind::Bool => quoted(&["true", "false"]),
         Kind::Ratio => "0 to 1".into(),
         Kind::Choice(choices) | Kind::List(choices) => quoted(choices),
+        Kind::Replicas => "`*`, or a list of `PARTITION:BROKER`".into(),
         Kind::Text => "text".into(),
     }
 }

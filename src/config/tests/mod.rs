@@ -1,3 +1,4 @@
+mod dynamic;
 mod files;
 mod manual;
 
@@ -219,21 +220,6 @@ fn a_topic_overrides_the_broker_which_overrides_the_default() {
     let own = check_overrides(&overrides("retention.ms", " +007 ")).unwrap();
     let log = config.log_config(&own).unwrap();
     assert_eq!((log.retention_ms, log.flush_ms), (Some(7), Some(6)));
-    let described = config.describe_topic(&own);
-    for (name, value, source) in [
-        ("retention.ms", "7", SettingSource::Topic),
-        ("flush.ms", "6", SettingSource::Broker),
-        ("retention.bytes", "-1", SettingSource::Default),
-    ] {
-        assert!(
-            described.contains(&TopicSetting {
-                name,
-                value: value.into(),
-                source
-            }),
-            "{name}"
-        );
-    }
 }
 
 #[test]

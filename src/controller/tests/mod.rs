@@ -1,13 +1,14 @@
 mod elections;
 mod moves;
 mod random;
+mod settings;
 mod topics;
 
 use kafka_protocol::ResponseError as Code;
 use uuid::Uuid;
 
 use super::*;
-use crate::metadata::{BrokerEpoch, DirectoryId, Endpoint, IsrIntent, IsrProposal, LogEnd};
+use crate::metadata::{BrokerEpoch, DirectoryId, Endpoint, IsrIntent, IsrProposal, LogEnd, Topic};
 
 fn ids(ids: &[i32]) -> Vec<BrokerId> {
     ids.iter().copied().map(BrokerId).collect()

@@ -1,10 +1,12 @@
 //! Random histories of one partition, with a model of its logs. Any broker may crash, and one of
 //! them loses records when it does. Controllers fail with their last records half stored.
+//! `min.insync.replicas` moves between two and three.
 
 use std::time::Duration;
 
 use super::*;
-use crate::metadata::Rule;
+use crate::config::MIN_INSYNC_REPLICAS;
+use crate::metadata::{Rule, Scope};
 
 const BROKERS: i32 = 4;
 const LOSSY: i32 = 1;
@@ -83,6 +85,13 @@ impl World {
         self.controller.register(&self.processes[&id].run);
     }
 
+    fn min_isr(&self) -> usize {
+        let topic = self.stored.topic_named("t").unwrap();
+        let layers = [&topic.overrides, self.stored.settings().of(&Scope::Cluster)];
+        let stored = layers.iter().find_map(|it| it.get(MIN_INSYNC_REPLICAS));
+        stored.map_or(2, |value| value.parse().unwrap())
+    }
+
     /// The leader appends, the `followers` catch up, and it commits and proposes as it may.
     fn replicate(&mut self, followers: &[i32]) {
         let state = self.controller.state();
@@ -104,7 +113,9 @@ impl World {
             .isr
             .iter()
             .chain(self.proposal.iter().flat_map(|it| &it.isr));
-        if state.isr.len() >= state.min_isr(2) && awaited.all(|id| in_sync.contains(id)) {
+        if state.isr.len() >= state.min_isr(self.min_isr())
+            && awaited.all(|id| in_sync.contains(id))
+        {
             self.committed = log;
         }
         if self.proposal.is_none() {
@@ -142,7 +153,7 @@ impl World {
         let mut some: Vec<i32> = (1..=BROKERS).collect();
         self.rng.shuffle(&mut some);
         some.truncate(self.rng.usize(2..=some.len()));
-        match self.rng.u8(..24) {
+        match self.rng.u8(..25) {
             0..6 => self.replicate(&some),
             6..9 => self.deliver(),
             9..11 => self.pass_time(),
@@ -156,6 +167,14 @@ impl World {
             20 => self.controller.fence(BrokerId(id)),
             21 => self.controller.begin_shutdown(BrokerId(id)),
             22 => _ = self.controller.move_to(Some(&some[..]).filter(|_| id > 1)),
+            23 => {
+                let resource = match self.rng.u8(..8) {
+                    0 => settings::topic(),
+                    _ => Resource::Scope(Scope::Cluster),
+                };
+                let value = if id == 1 { "3" } else { "2" };
+                (self.controller.set(resource, MIN_INSYNC_REPLICAS, value)).unwrap();
+            }
             _ => _ = self.controller.hold(Election::Preferred),
         }
         if self.rng.u8(..8) == 0 {

@@ -8,6 +8,7 @@ use super::writer::Writer;
 use crate::starts::assert_refused;
 use crate::support::broker::{Broker, TAILRACE};
 use crate::support::cluster::Cluster;
+use crate::support::configs::{CLUSTER, source};
 use crate::support::process::{Process, command};
 use crate::support::{KIB, files, requests};
 
@@ -44,6 +45,8 @@ fn a_single_node_moves_into_zookeeper_and_grows_to_three_replicas() {
         }
     }
     client.commit("group", &topic, 1, 42);
+    let stored = "log.retention.ms=999999999";
+    client.configure(CLUSTER, &[stored]);
     // Some of its records are only in its journals.
     single.kill();
 
@@ -96,6 +99,7 @@ fn a_single_node_moves_into_zookeeper_and_grows_to_three_replicas() {
         let id = cluster.add(Broker::new(shards));
         cluster.start(id);
     }
+    (cluster.client()).await_setting(CLUSTER, stored, source::CLUSTER);
     let topics = [("grown", 2), ("__consumer_offsets", 3)];
     let partitions = topics.iter().flat_map(|&(name, count)| {
         (0..count)

@@ -1,6 +1,7 @@
 //! Several brokers around a real ZooKeeper.
 
 mod admin;
+mod configs;
 mod elections;
 mod faults;
 mod growing;

@@ -2,6 +2,7 @@
 //! field of the answers is compared. `tolerated.rs` lists the differences that are meant.
 
 mod answer;
+mod configs;
 mod delete_records;
 mod groups;
 mod partitions;
@@ -28,7 +29,7 @@ use tolerated::TOLERATED;
 type Script = (VersionRange, fn(&mut Probe));
 
 /// Metadata and ElectLeaders are first, while the list of all topics is short.
-const SCRIPTS: [Script; 20] = [
+const SCRIPTS: [Script; 25] = [
     (MetadataRequest::VERSIONS, topics::metadata),
     (ElectLeadersRequest::VERSIONS, partitions::elect),
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
@@ -55,6 +56,20 @@ const SCRIPTS: [Script; 20] = [
     (JoinGroupRequest::VERSIONS, groups::membership),
     (JoinGroupRequest::VERSIONS, groups::static_membership),
     (OffsetFetchRequest::VERSIONS, groups::offsets),
+    (DescribeConfigsRequest::VERSIONS, configs::describe_configs),
+    (AlterConfigsRequest::VERSIONS, configs::alter),
+    (
+        IncrementalAlterConfigsRequest::VERSIONS,
+        configs::incremental_alter,
+    ),
+    (
+        ListConfigResourcesRequest::VERSIONS,
+        configs::list_resources,
+    ),
+    (
+        DescribeTopicPartitionsRequest::VERSIONS,
+        configs::describe_partitions,
+    ),
 ];
 
 fn transcript(address: SocketAddr) -> Transcript {

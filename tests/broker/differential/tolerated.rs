@@ -56,6 +56,20 @@ pub static TOLERATED: &[Tolerated] = &[
         reason: "KRaft stores this default as a cluster-wide setting. Here it is a plain default.",
     },
     Tolerated {
+        apis: &[ApiKey::DescribeConfigs],
+        cases: &["documentation"],
+        paths: &[".documentation"],
+        ours: &["None"],
+        reason: "Settings are documented in the manual only.",
+    },
+    Tolerated {
+        apis: &[ApiKey::AlterConfigs, ApiKey::IncrementalAlterConfigs],
+        cases: &["unknown broker key"],
+        paths: &[".error_code"],
+        ours: &["42"],
+        reason: "Kafka stores any broker key, for its plugins. Here it would be a mistake that does nothing.",
+    },
+    Tolerated {
         apis: &[ApiKey::InitProducerId],
         cases: &["transactional id"],
         paths: &[".error_code"],

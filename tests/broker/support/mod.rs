@@ -6,6 +6,7 @@ pub mod batch;
 pub mod broker;
 pub mod client;
 pub mod cluster;
+pub mod configs;
 pub mod disk;
 pub mod files;
 pub mod kafka;
