@@ -1,122 +1,140 @@
-"""Starting Kafka and Tailrace on an empty directory, and watching them run."""
+"""Setting Kafka and Tailrace up on empty directories, as one broker or as several."""
 
 import functools
-import os
+import json
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .host import PERF, Child, Command, Cpus, Figures, machine_counters, output_of, spawn
+from .cluster import LOOPBACK, Cluster, Server
+from .host import PERF, Cpus, output_of, spawn
 
-LOOPBACK = "127.0.0.1"
-START_SECONDS_MAX = 120
 CLUSTER_ID = "dGFpbHJhY2UtY29tcGFyZQ"
 
-
-@dataclass(frozen=True)
-class Broker:
-    child: Child
-    port: int
-    data: Path
-    cpus: Cpus
-    started_at: float
-
-    @property
-    def name(self) -> str:
-        return self.child.name
-
-    @property
-    def address(self) -> str:
-        return f"{LOOPBACK}:{self.port}"
-
-    def await_port(self) -> None:
-        while time.monotonic() < self.started_at + START_SECONDS_MAX:
-            self.child.require_running()
-            with suppress(ConnectionRefusedError), socket.create_connection((LOOPBACK, self.port)):
-                return
-            time.sleep(0.002)
-        raise self.child.failure(f"did not listen within {START_SECONDS_MAX} s")
-
-    def counters(self) -> Figures:
-        """Running totals. A window's figures are the difference of two."""
-        cpu_seconds = self.child.cpu_seconds()
-        jit_ns = sum(int((task / "schedstat").read_text().split()[0]) for task in self._compilers())
-        return {"cpu_seconds": cpu_seconds, "jit_cpu_seconds": jit_ns / 1e9} | machine_counters()
-
-    def has_deleted(self, topic: str) -> bool:
-        """Whether retention has taken a segment of the topic's first partition."""
-        oldest = min(self.data.glob(f"{topic}-0/*.log"), default=None)
-        return oldest is not None and int(oldest.stem) > 0
-
-    @contextmanager
-    def compiling_on(self, cpus: Cpus) -> Iterator[None]:
-        """Lends a JVM's compiler other cores. On a saturated one it would take minutes."""
-        compilers = [int(task.name) for task in self._compilers()]
-        for thread in compilers:
-            os.sched_setaffinity(thread, cpus)
-        yield
-        for thread in compilers:
-            os.sched_setaffinity(thread, self.cpus)
-
-    def _compilers(self) -> list[Path]:
-        found = []
-        for task in Path(f"/proc/{self.child.process.pid}/task").iterdir():
-            with suppress(FileNotFoundError, ProcessLookupError):
-                if "CompilerThre" in (task / "comm").read_text():
-                    found.append(task)
-        return found
+# For a tool that ends before the JIT's second tier would pay.
+BRIEFLY = "-XX:TieredStopAtLevel=1"
 
 
 @functools.cache
-def java() -> list[str]:
-    """The start of a command that runs one of Kafka's classes."""
-    classpath = output_of([PERF / "kafka/classpath"]).strip()
+def java(project: str = "kafka") -> list[str]:
+    """The start of a command that runs one of Kafka's classes, or ZooKeeper's."""
+    classpath = output_of([PERF / project / "classpath"]).strip()
     return ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath]
 
 
+@dataclass(frozen=True)
+class Setup:
+    brokers: int
+    settings: dict[str, str]
+    cpus: Cpus
+    scratch: Path
+    # Whether brokers will be stopped, so that the rest must notice and carry on.
+    failover: bool = False
+
+    @property
+    def nodes(self) -> range:
+        return range(1, self.brokers + 1)
+
+
 @contextmanager
-def kafka(settings: dict[str, str], cpus: Cpus, scratch: Path) -> Iterator[Broker]:
-    port, controller_port = _free_ports(2)
-    controller = f"{LOOPBACK}:{controller_port}"
-    placement = {
-        "listeners": f"PLAINTEXT://{LOOPBACK}:{port},CONTROLLER://{controller}",
-        "controller.quorum.voters": f"1@{controller}",
-        "log.dirs": str(scratch / "kafka"),
+def start(name: str, binary: Path, setup: Setup) -> Iterator[Cluster]:
+    """Runs Kafka or Tailrace until the block ends."""
+    brokers, zookeeper = (_kafka(setup), None) if name == "kafka" else _tailrace(binary, setup)
+    cluster = Cluster(name, brokers, zookeeper, time.monotonic())
+    with ExitStack() as running:
+        for stage in ([zookeeper] if zookeeper else [], list(brokers.values())):
+            for server in stage:
+                running.callback(server.kill)
+                server.start()
+            for server in stage:
+                server.await_port()
+        if setup.brokers > 1:
+            cluster.await_whole()
+        yield cluster
+
+
+def controller_of(cluster: Cluster) -> int:
+    view = cluster.await_whole()
+    if cluster.name != "kafka":
+        return view.controller
+    # Kafka tells clients of a random broker.
+    state = cluster.brokers[1].data / "__cluster_metadata-0/quorum-state"
+    return int(json.loads(state.read_text())["leaderId"])
+
+
+def _kafka(setup: Setup) -> dict[int, Server]:
+    ports = iter(_free_ports(2 * setup.brokers))
+    # ZooKeeper is one server here, so Kafka pays for a quorum only where it must survive a loss.
+    voters = setup.nodes if setup.failover else [1]
+    controllers = {node: f"{LOOPBACK}:{next(ports)}" for node in voters}
+    files = {"server": True, "cluster": setup.brokers > 1, "saturated": not setup.failover}
+    committed = [(PERF / f"kafka/{name}.properties").read_text() for name in files if files[name]]
+    brokers = {}
+    for node in setup.nodes:
+        port, data = next(ports), setup.scratch / f"kafka-{node}"
+        placement = {
+            "node.id": node,
+            "process.roles": "broker",
+            "listeners": f"PLAINTEXT://{LOOPBACK}:{port}",
+            "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in controllers.items()),
+            "log.dirs": data,
+        }
+        if node in controllers:
+            placement["process.roles"] = "broker,controller"
+            placement["listeners"] = f"{placement['listeners']},CONTROLLER://{controllers[node]}"
+        config = _write_config(data, setup.settings | placement, *committed)
+        command = [*java(), BRIEFLY, "kafka.tools.StorageTool", "format"]
+        command += ["--cluster-id", CLUSTER_ID, "--config", str(config)]
+        with spawn("StorageTool", command, setup.cpus, setup.scratch) as formatter:
+            formatter.require_success()
+        command = [*java(), f"@{PERF / 'kafka/jvm.options'}", "kafka.Kafka", str(config)]
+        brokers[node] = Server(data, command, port, setup.cpus)
+    return brokers
+
+
+def _tailrace(binary: Path, setup: Setup) -> tuple[dict[int, Server], Server | None]:
+    ports = iter(_free_ports(2 * setup.brokers + 1))
+    zookeeper = _zookeeper(next(ports), setup) if setup.brokers > 1 else None
+    brokers = {}
+    for node in setup.nodes:
+        port, data = next(ports), setup.scratch / f"tailrace-{node}"
+        placement = {"listeners": f"PLAINTEXT://{LOOPBACK}:{port}", "log.dirs": data}
+        if zookeeper:
+            placement |= {
+                "node.id": node,
+                "zookeeper.connect": zookeeper.address,
+                "replication.listener": f"{LOOPBACK}:{next(ports)}",
+            }
+        command = [binary, "serve"]
+        for key, value in (setup.settings | placement).items():
+            command += ["--set", f"{key}={value}"]
+        brokers[node] = Server(data, command, port, setup.cpus)
+    return brokers, zookeeper
+
+
+def _zookeeper(port: int, setup: Setup) -> Server:
+    data = setup.scratch / "zookeeper"
+    settings = {
+        "dataDir": data,
+        "clientPortAddress": LOOPBACK,
+        "clientPort": port,
+        "admin.enableServer": "false",
     }
-    lines = [f"{key}={value}" for key, value in (settings | placement).items()]
-    config = scratch / "server.properties"
-    config.write_text("\n".join([(PERF / "kafka/server.properties").read_text(), *lines, ""]))
-
-    storage_tool = [*java(), "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool"]
-    command = [*storage_tool, "format", "--cluster-id", CLUSTER_ID, "--config", config]
-    with spawn("StorageTool", command, cpus, scratch) as formatter:
-        formatter.require_success()
-    command = [*java(), f"@{PERF / 'kafka/jvm.options'}", "kafka.Kafka", config]
-    with _start("kafka", command, port, cpus, scratch) as broker:
-        yield broker
+    # Compiler threads that never exit, for the reason in perf/kafka/jvm.options.
+    options = ["-Xmx256m", "-XX:-UseDynamicNumberOfCompilerThreads"]
+    main = "org.apache.zookeeper.server.ZooKeeperServerMain"
+    command = [*java("zookeeper"), *options, main, _write_config(data, settings)]
+    return Server(data, command, port, setup.cpus)
 
 
-@contextmanager
-def tailrace(binary: Path, settings: dict[str, str], cpus: Cpus, scratch: Path) -> Iterator[Broker]:
-    (port,) = _free_ports(1)
-    placement = {"listeners": f"PLAINTEXT://{LOOPBACK}:{port}", "log.dirs": scratch / "tailrace"}
-    command = [binary, "serve"]
-    for key, value in (settings | placement).items():
-        command += ["--set", f"{key}={value}"]
-    with _start("tailrace", command, port, cpus, scratch) as broker:
-        yield broker
-
-
-@contextmanager
-def _start(name: str, command: Command, port: int, cpus: Cpus, scratch: Path) -> Iterator[Broker]:
-    started_at = time.monotonic()
-    with spawn(name, command, cpus, scratch) as child:
-        broker = Broker(child, port, scratch / name, cpus, started_at)
-        broker.await_port()
-        yield broker
+def _write_config(data: Path, settings: Mapping[str, object], *overridden: str) -> Path:
+    config = data.with_suffix(".properties")
+    lines = [f"{key}={value}" for key, value in settings.items()]
+    config.write_text("\n".join([*overridden, *lines, ""]))
+    return config
 
 
 def _free_ports(count: int) -> list[int]:

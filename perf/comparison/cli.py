@@ -10,14 +10,14 @@ import textwrap
 from pathlib import Path
 from typing import Literal
 
-from . import report
+from . import failover, report
 from .host import ROOT, CompareError, output_of, progress, scratch_in
 from .java_driver import can_drive
 from .rounds import Comparison, Method
 from .workload import DEFAULTS, Workload, load_all
 
 DESCRIPTION = """\
-Measures Tailrace beside Apache Kafka. Needs Linux, two CPUs, Cargo, Java 17 and Maven.
+Measures Tailrace beside Apache Kafka. Needs Linux, two CPUs, Cargo, Java 17, Maven and kcat.
 
 For each workload, both brokers start on empty directories and one core, with the generator on
 another. Each is warmed up, so that Kafka's JIT is done and retention deletes. Then they take the
@@ -28,7 +28,18 @@ is records per CPU-second of the broker's process: all its threads, io_uring's w
 Disk bytes and machine CPU cover the whole machine, so keep it otherwise quiet. Latency at the top
 rate is mostly queueing; use --rate. Notes say where a run fell short of the method.
 
-Data stays under 10 GiB and is deleted at the end. The exit status is 1 if a workload was void."""
+With brokers=3, all servers share the brokers' core, and CPU and RSS are their sums. Tailrace has
+one ZooKeeper, which counts, and Kafka one controller. Kafka's warm-up is three times as long.
+
+--failover measures the longest that a partition waits for an acknowledgement: with no failure,
+after kill -9 of a leader that is not the controller, after kill -9 of the controller, and in a
+rolling restart that waits for full ISRs. Each round starts three brokers with 1,000 partitions, at
+10,000 records a second. Both keep their default timeouts, and Kafka has three controllers. Leaders
+are spread evenly before each scenario, and Kafka gets a third of its warm-up. The table gives the
+longest pause of all rounds and, in brackets, that of each. A lost record or a write that fails for
+good voids the scenario and ends the round.
+
+Data stays under 10 GiB and is deleted at the end. The exit status is 1 if anything was void."""
 
 KEYS = textwrap.fill(", ".join(f"{key}={json.dumps(value)}" for key, value in DEFAULTS.items()), 96)
 
@@ -37,10 +48,10 @@ A workload is a TOML file. Its keys and their defaults:
 
 {textwrap.indent(KEYS, "  ")}
 
-They are the options of `tailrace bench` (docs/bench.md), but for two. flush-messages is the topics'
-flush.messages. retained-mib is what retention keeps over all partitions; where that is under 2 MiB
-a partition, nothing is deleted and the runs end early to stay within it.
-Kafka's settings are in perf/kafka/server.properties and perf/kafka/jvm.options."""
+They are the options of `tailrace bench` (docs/bench.md), but for three. brokers is 1, or 3 for
+three replicas and min.insync.replicas=2. flush-messages is the topics' flush.messages. retained-mib
+is what retention keeps on each broker over all partitions; where that is under 2 MiB a partition,
+nothing is deleted and the runs end early to stay within it. Kafka's settings are in perf/kafka."""
 
 # Rounds, then seconds of Kafka's warm-up, of load before each window, and of the window.
 FULL = (3, 30.0, 2.0, 5.0)
@@ -61,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("workloads", nargs="*", metavar="WORKLOAD", help="in perf/workloads, or a path (all)")
     add("--list", action="store_true", help="print each workload's generator options and stop")
     add("--json", action="store_true", help="print an object keyed by workload, with cpu_ratio")
+    add("--failover", action="store_true", help="measure pauses; --json is keyed by scenario")
     add("--quick", action="store_true", help="one short round, which understates Kafka")
     add("--rounds", type=_rounds, metavar="N", help=f"runs of each broker ({FULL[0]})")
     add(
@@ -76,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("kafka", "tailrace"):
         about = f"a setting of {name.title()}'s; repeatable"
         add(f"--{name}-set", type=_setting, action="append", default=[], metavar="K=V", help=about)
-    add("--floor", action="store_true", help="also run benches/floor on the same requests")
+    add("--floor", action="store_true", help="also run benches/floor on one broker's requests")
     about = "java: Kafka's ProducerPerformance and ConsumerPerformance, without latencies (bench)"
     add("--driver", choices=("bench", "java"), default="bench", help=about)
     add("--binary", type=_program, metavar="PATH", help="this tailrace, not a new release build")
@@ -123,6 +135,13 @@ def _program(text: str) -> Path:
 
 
 def _workloads(args: argparse.Namespace) -> dict[str, Workload]:
+    if args.failover:
+        floor = args.floor or args.floor_binary
+        if args.workloads or floor or args.driver == "java" or args.rate == "half":
+            raise CompareError(
+                "--failover takes no workload, --floor, --driver java or --rate half"
+            )
+        return {"failover": failover.WORKLOAD}
     workloads = load_all(args.workloads)
     if args.driver == "java":
         unfit = [name for name, workload in workloads.items() if not can_drive(workload)]
@@ -173,7 +192,8 @@ def _measure(method: Method, workload: Workload, root: Path) -> report.Summary:
         with scratch_in(root) as scratch:
             comparison = Comparison(method, workload, scratch)
             comparison.measure_brokers()
-        if method.floor_binary:
+        # The floor does not replicate.
+        if method.floor_binary and workload.brokers == 1:
             comparison.measure_floor(method.floor_binary, root)
     except CompareError as error:
         progress(f"  void: {error}")
@@ -194,12 +214,18 @@ def _compare(args: argparse.Namespace) -> int:
     args.dir.mkdir(parents=True, exist_ok=True)
     summaries = {}
     with scratch_in(args.dir.resolve()) as root:
-        for name, workload in workloads.items():
-            progress(name)
-            summaries[name] = _measure(method, workload, root)
-            if not args.json:
-                print(report.details(name, summaries[name]), end="\n\n", flush=True)
-    print(json.dumps(summaries, indent=2) if args.json else report.headlines(summaries))
+        if args.failover:
+            rate = args.rate or failover.RATE
+            for name, outcome in failover.measure(method, rate, root).items():
+                summaries[name] = report.summarise_failover(outcome, rate)
+        else:
+            for name, workload in workloads.items():
+                progress(name)
+                summaries[name] = _measure(method, workload, root)
+                if not args.json:
+                    print(report.details(name, summaries[name]), end="\n\n", flush=True)
+    table = report.pauses if args.failover else report.headlines
+    print(json.dumps(summaries, indent=2) if args.json else table(summaries))
     return int(any("error" in summary for summary in summaries.values()))
 
 

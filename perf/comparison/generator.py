@@ -1,18 +1,23 @@
-"""Load from `tailrace bench`, with the broker sampled at the edges of the measured window."""
+"""Load from `tailrace bench`, with the servers sampled at the edges of the measured window."""
 
 import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .brokers import Broker
-from .host import Cpus, Figures, flags, spawn
+from .cluster import Cluster
+from .host import Child, Cpus, Figures, flags, spawn
 from .workload import Workload
 
 TOPIC = "load"
 
 # Kafka on one core needs this long to create 10,000 partitions.
 TIMEOUT_SECONDS = 240
+
+# A write that still fails after this long voids a run with retries.
+RIDING_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -36,24 +41,16 @@ class Generator:
     cpus: Cpus
     scratch: Path
 
-    def write_one(self, broker: Broker, topic: str, topic_flags: list[str]) -> float:
+    def write_one(self, cluster: Cluster, topic: str, topic_flags: list[str]) -> float:
         """Creates a topic and writes a record. Returns when it was acknowledged."""
         options = ["produce", "--topic", topic, *topic_flags, "--records", "1"]
-        return self._bench(broker, options)[1]["seconds"]
+        return self._bench(cluster, options)[1]["seconds"]
 
-    def run(self, broker: Broker, run: Run) -> Figures:
+    def run(self, cluster: Cluster, run: Run) -> Figures:
         """Returns totals over the window, and latencies."""
-        options = ["end-to-end", *self.workload.topic_flags(), *self.workload.load_flags()]
-        options += flags(
-            {
-                "topic": TOPIC,
-                "warmup": run.warmup,
-                "duration": run.seconds,
-                "records": run.records,
-                "rate": run.rate,
-            }
-        )
-        start, end, result = self._bench(broker, options)
+        window = {"warmup": run.warmup, "duration": run.seconds, "records": run.records}
+        options = self._end_to_end({**window, "rate": run.rate})
+        start, end, result = self._bench(cluster, options)
         figures = between(start, end)
         counts = ("records", "produce_requests", "produced_batches", "fetch_requests")
         figures |= {name: result[name] for name in (*counts, "seconds", "generator_cpu_seconds")}
@@ -63,15 +60,44 @@ class Generator:
                 figures[f"{latency}_{rank}_us"] = result[f"{latency}_latency_us"][rank]
         return figures
 
-    def _bench(self, broker: Broker, options: list[str]) -> tuple[Figures, Figures, Any]:
-        command = [self.binary, "bench", *options]
-        command += flags({"bootstrap": broker.address, "timeout": TIMEOUT_SECONDS, "json": True})
+    @contextmanager
+    def riding(self, cluster: Cluster, warmup: float, rate: int) -> Iterator[Figures]:
+        """Load with retries, whose window is the block. The figures are there after it."""
+        options = self._end_to_end(
+            {"warmup": warmup, "rate": rate, "retry": True, "until-eof": True}
+        )
+        figures: Figures = {}
+        with self._spawn(cluster, options, RIDING_TIMEOUT_SECONDS) as bench:
+            events = map(json.loads, bench.lines())
+            if next(events, None) is None:
+                raise bench.failure("stopped before its window")
+            yield figures
+            bench.close_input()
+            rest = list(events)
+            bench.require_success()
+        result = rest[-1]
+        figures["pause_ms"] = result["longest_pause_us"] / 1000
+        counts = ("seconds", "records", "retried_records", "offered_records", "checked_records")
+        figures |= {name: result[name] for name in counts}
+
+    def _end_to_end(self, options: dict[str, object]) -> list[str]:
+        shape = [*self.workload.topic_flags(), *self.workload.load_flags()]
+        return ["end-to-end", "--topic", TOPIC, *shape, *flags(options)]
+
+    def _bench(self, cluster: Cluster, options: list[str]) -> tuple[Figures, Figures, Any]:
         events = {}
-        with spawn("tailrace bench", command, self.cpus, self.scratch) as bench:
+        with self._spawn(cluster, options, TIMEOUT_SECONDS) as bench:
             for line in bench.lines():
                 event = json.loads(line)
                 name = event["event"]
-                events[name] = event if name == "result" else broker.counters()
-            broker.child.require_running()
+                events[name] = event if name == "result" else cluster.counters()
+            cluster.require_running()
             bench.require_success()
         return events["start"], events["end"], events["result"]
+
+    def _spawn(
+        self, cluster: Cluster, options: list[str], timeout: int
+    ) -> AbstractContextManager[Child]:
+        command = [self.binary, "bench", *options]
+        command += flags({"bootstrap": cluster.bootstrap, "timeout": timeout, "json": True})
+        return spawn("tailrace bench", command, self.cpus, self.scratch)

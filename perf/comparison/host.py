@@ -41,6 +41,10 @@ class Child:
         assert self.process.stdout
         return iter(self.process.stdout)
 
+    def close_input(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
     def log_text(self) -> str:
         return self.log.read_text(errors="replace")
 
@@ -76,7 +80,7 @@ def spawn(name: str, command: Command, cpus: Cpus, scratch: Path) -> Iterator[Ch
         log.open("w") as stderr,
         subprocess.Popen(
             [*confined, *map(str, command)],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,
             text=True,

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .brokers import Broker, java
+from .brokers import java
+from .cluster import Cluster
 from .generator import TOPIC, Run, between
 from .host import Child, Cpus, Figures, flags, spawn
 from .workload import Workload
@@ -37,11 +38,11 @@ class JavaDriver:
     cpus: Cpus
     scratch: Path
 
-    def run(self, broker: Broker, run: Run) -> Figures:
+    def run(self, cluster: Cluster, run: Run) -> Figures:
         """Returns totals over a window that starts and ends at a report of the producer's."""
         with (
-            spawn("consumer", self._consumer(broker), self.cpus, self.scratch) as consumer,
-            spawn("producer", self._producer(broker, run), self.cpus, self.scratch) as producer,
+            spawn("consumer", self._consumer(cluster), self.cpus, self.scratch) as consumer,
+            spawn("producer", self._producer(cluster, run), self.cpus, self.scratch) as producer,
         ):
             reports = _acknowledged(producer)
 
@@ -49,7 +50,7 @@ class JavaDriver:
                 deadline = time.monotonic() + seconds
                 records = next(total for total in reports if time.monotonic() >= deadline)
                 cpu = producer.cpu_seconds() + consumer.cpu_seconds()
-                return broker.counters() | {"records": records, "generator_cpu_seconds": cpu}
+                return cluster.counters() | {"records": records, "generator_cpu_seconds": cpu}
 
             start = sample_after(max(run.warmup, WARMUP_SECONDS_MIN))
             end = sample_after(run.seconds)
@@ -61,10 +62,10 @@ class JavaDriver:
                 raise consumer.failure(f"read {consumed} of {end['records']} records")
         return between(start, end)
 
-    def _producer(self, broker: Broker, run: Run) -> list[str]:
+    def _producer(self, cluster: Cluster, run: Run) -> list[str]:
         workload = self.workload
         options = {
-            "bootstrap-server": broker.address,
+            "bootstrap-server": cluster.bootstrap,
             "topic": TOPIC,
             "num-records": ENDLESS,
             "throughput": run.rate or -1,
@@ -82,10 +83,10 @@ class JavaDriver:
             f"max.in.flight.requests.per.connection={workload.max_in_flight}",
         ]
 
-    def _consumer(self, broker: Broker) -> list[str]:
+    def _consumer(self, cluster: Cluster) -> list[str]:
         # With one group for all runs, each consumer starts where the last one stopped.
         options = {
-            "bootstrap-server": broker.address,
+            "bootstrap-server": cluster.bootstrap,
             "topic": TOPIC,
             "group": TOPIC,
             "num-records": ENDLESS,

@@ -1,7 +1,9 @@
-"""A workload's medians, spreads and ratios, as JSON and as tables."""
+"""Medians, spreads and ratios, as JSON and as tables."""
 
+import statistics
 from typing import Any
 
+from .failover import SCENARIOS, Outcome
 from .host import Figures
 from .rounds import Measured
 
@@ -25,6 +27,7 @@ ROWS = (
     ("disk_bytes_written", "disk bytes written", 0),
     ("disk_bytes_per_record", "disk bytes a record", 0),
     ("peak_rss_mib", "peak RSS, MiB", 0),
+    ("zookeeper_peak_rss_mib", "of which ZooKeeper's", 0),
     ("idle_rss_mib", "idle RSS, MiB", 0),
     ("start_to_first_write_seconds", "start to first write, s", 3),
 )
@@ -47,6 +50,8 @@ def summarise(measured: dict[str, Measured], rate: int | None) -> Summary:
         summary[name] = medians | server.once | {"spread": spread, "rounds": server.rounds}
         if medians["retention_deleting"] < 1:
             summary["notes"].append(f"{name}: retention was not deleting")
+        if not all(run.get("in_sync", 1) for run in server.rounds):
+            summary["notes"].append(f"{name}: a round ended with a replica out of sync")
         if name != "floor":
             summary["notes"] += [f"{name}: {note}" for note in _notes(medians, rate)]
     return summary | {
@@ -96,6 +101,35 @@ def headlines(summaries: dict[str, Summary]) -> str:
         ratios = [summary.get(key) for key in ("cpu_ratio", "throughput_ratio", "share_of_floor")]
         label = f"{name} (void)" if "error" in summary else name
         rows.append([label, *cells, *map(_times, ratios)])
+    return _table(rows)
+
+
+def summarise_failover(outcome: Outcome, rate: int) -> Summary:
+    summary: Summary = {"rate": rate}
+    for name, rounds in outcome.rounds.items():
+        pauses = [run["pause_ms"] for run in rounds]
+        summary[name] = {
+            "longest_pause_ms": max(pauses),
+            "median_pause_ms": statistics.median(pauses),
+            "rounds": rounds,
+        }
+    if outcome.errors:
+        return summary | {"pause_ratio": None, "error": "\n".join(outcome.errors)}
+    return summary | {"pause_ratio": _ratio(summary, "tailrace", "kafka", "longest_pause_ms")}
+
+
+def pauses(summaries: dict[str, Summary]) -> str:
+    def cell(server: Summary | None) -> str:
+        if not server:
+            return ""
+        each = ", ".join(f"{run['pause_ms']:.0f}" for run in server["rounds"])
+        return f"{server['longest_pause_ms']:.0f} ({each})" if len(server["rounds"]) > 1 else each
+
+    rows = [["longest pause in writes, ms", "kafka", "tailrace", "tailrace/kafka"]]
+    for scenario, summary in summaries.items():
+        label = SCENARIOS[scenario] + (" (void)" if "error" in summary else "")
+        cells = [cell(summary.get(server)) for server in ("kafka", "tailrace")]
+        rows.append([label, *cells, _times(summary["pause_ratio"])])
     return _table(rows)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from . import brokers
-from .brokers import Broker
+from .cluster import Cluster
 from .floor import run_floor
 from .generator import TOPIC, Generator, Run
 from .host import CompareError, Cpus, Figures, bytes_on_disk, output_of, progress
@@ -89,10 +89,13 @@ class Comparison:
                 rate = max(1, round(self._run(started[0], self.round)["records_per_second"] / 2))
             self.round = replace(self.round, rate=rate)
             for _ in range(self.method.rounds):
-                for broker in started:
-                    self._record(broker.name, self._run(broker, self.round))
-            for broker in started:
-                self.measured[broker.name].once["peak_rss_mib"] = broker.child.memory_mib("VmHWM")
+                for cluster in started:
+                    self._record(cluster.name, self._run(cluster, self.round))
+            for cluster in started:
+                once = self.measured[cluster.name].once
+                once["peak_rss_mib"] = cluster.memory_mib("VmHWM")
+                if cluster.zookeeper:
+                    once["zookeeper_peak_rss_mib"] = cluster.zookeeper.child.memory_mib("VmHWM")
 
     def measure_floor(self, binary: Path, scratch: Path) -> None:
         sent = list(self.measured.values())[-1].rounds[-1]
@@ -104,43 +107,49 @@ class Comparison:
             figures = run_floor(binary, self.workload, sent, run, self.method.cpus, scratch)
             self._record("floor", figures)
 
-    def _start(self, name: str) -> AbstractContextManager[Broker]:
+    def _start(self, name: str) -> AbstractContextManager[Cluster]:
         settings = self.workload.broker_settings() | self.method.settings[name]
-        if name == "kafka":
-            return brokers.kafka(settings, self.method.broker_cpus, self.scratch)
-        return brokers.tailrace(self.method.binary, settings, self.method.broker_cpus, self.scratch)
+        setup = brokers.Setup(
+            self.workload.brokers, settings, self.method.broker_cpus, self.scratch
+        )
+        return brokers.start(name, self.method.binary, setup)
 
-    def _warm_up(self, broker: Broker) -> None:
-        once = self.measured[broker.name].once
-        written_at = self.generator.write_one(broker, "first", ["--partitions", "1"])
-        once["start_to_first_write_seconds"] = written_at - broker.started_at
+    def _warm_up(self, cluster: Cluster) -> None:
+        once = self.measured[cluster.name].once
+        written_at = self.generator.write_one(cluster, "first", ["--partitions", "1"])
+        once["start_to_first_write_seconds"] = written_at - cluster.started_at
         time.sleep(IDLE_SECONDS)
-        once["idle_rss_mib"] = broker.child.memory_mib("VmRSS")
+        once["idle_rss_mib"] = cluster.memory_mib("VmRSS")
         if self.method.java_driver:
-            self.generator.write_one(broker, TOPIC, self.workload.topic_flags())
+            self.generator.write_one(cluster, TOPIC, self.workload.topic_flags())
         step = replace(self.round, warmup=0, seconds=self.method.warmup / WARMUP_STEPS)
+        # JVMs that share a core each need the time that one would.
+        steps = WARMUP_STEPS * self.workload.brokers
         if step.records:
-            step = replace(step, records=max(1, step.records // WARMUP_STEPS))
-        with broker.compiling_on(self.method.cpus):
-            for _ in range(WARMUP_STEPS):
-                self._run(broker, step)
-                is_steady = not self.workload.has_retention or self._is_deleting(broker)
-                if is_steady and broker.name != "kafka":
+            step = replace(step, records=max(1, step.records // steps))
+        with cluster.compiling_on(self.method.cpus):
+            for _ in range(steps):
+                self._run(cluster, step)
+                is_steady = not self.workload.has_retention or self._is_deleting(cluster)
+                if is_steady and cluster.name != "kafka":
                     break
 
-    def _is_deleting(self, broker: Broker) -> bool:
-        return broker.has_deleted(TOPIC if self.workload.topics == 1 else f"{TOPIC}-0")
+    def _is_deleting(self, cluster: Cluster) -> bool:
+        return cluster.has_deleted(TOPIC if self.workload.topics == 1 else f"{TOPIC}-0")
 
-    def _run(self, broker: Broker, run: Run) -> Figures:
-        deleting = self._is_deleting(broker)
-        figures = self.driver.run(broker, run)
+    def _run(self, cluster: Cluster, run: Run) -> Figures:
+        deleting = self._is_deleting(cluster)
+        figures = self.driver.run(cluster, run)
+        if self.workload.brokers > 1:
+            # A follower that has dropped out would make a record look cheaper than it is.
+            figures["in_sync"] = int(cluster.is_whole())
         # What this broker left dirty must not be written back in the other's window.
         output_of(["sync", "--file-system", self.scratch])
         if bytes_on_disk(self.scratch) > DATA_BYTES_MAX:
             raise CompareError("the data passed 10 GiB; lower the workload's retained-mib")
         records, seconds = figures["records"], figures["seconds"]
         if not records:
-            raise CompareError(f"{broker.name} acknowledged nothing; use a longer --duration")
+            raise CompareError(f"{cluster.name} acknowledged nothing; use a longer --duration")
         return figures | {
             "records_per_cpu_second": records / figures["cpu_seconds"],
             "records_per_second": records / seconds,

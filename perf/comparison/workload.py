@@ -10,7 +10,8 @@ from .host import MIB, PERF, CompareError, flags
 
 DIRECTORY = PERF / "workloads"
 
-# For each of two brokers. With open segments and late deletions, the total stays under 10 GiB.
+# For each of Kafka and Tailrace, over all replicas.
+# With open segments and late deletions, the total stays under 10 GiB.
 RETAINED_MIB_MAX = 3072
 SEGMENT_BYTES_MIN = MIB
 SEGMENT_BYTES_MAX = 64 * MIB
@@ -19,7 +20,8 @@ KEY_BYTES = 14
 BATCH_HEADER_BYTES = 61
 RECORD_HEADER_BYTES = 10
 
-CHOICES = {
+CHOICES: dict[str, tuple[object, ...]] = {
+    "brokers": (1, 3),
     "payload": ("random", "json"),
     "compression": ("none", "gzip", "snappy", "lz4", "zstd"),
 }
@@ -30,6 +32,7 @@ MAY_BE_ZERO = ("linger-ms", "records-per-request", "flush-messages")
 class Workload:
     """Each field is a key of the file, with hyphens. 0 leaves a limit unset."""
 
+    brokers: int = 1
     topics: int = 1
     partitions: int = 12
     producers: int = 1
@@ -95,6 +98,9 @@ class Workload:
             config += [f"segment.bytes={self.segment_bytes}"]
             config += [f"retention.bytes={self.retention_bytes}"]
         counts = flags({"topics": self.topics, "partitions": self.partitions})
+        if self.brokers > 1:
+            counts += flags({"replication-factor": self.brokers})
+            config += ["min.insync.replicas=2"]
         return counts + [word for setting in config for word in ("--topic-config", setting)]
 
     def load_flags(self) -> list[str]:
@@ -144,7 +150,10 @@ def _load(path: Path) -> Workload:
     for key, value in table.items():
         if fault := _fault(key, value):
             raise CompareError(f"{path}: {key} {fault}")
-    return Workload(**{key.replace("-", "_"): value for key, value in table.items()})
+    workload = Workload(**{key.replace("-", "_"): value for key, value in table.items()})
+    if workload.retained_mib > (most := RETAINED_MIB_MAX // workload.brokers):
+        raise CompareError(f"{path}: retained-mib is for each broker, and must be at most {most}")
+    return workload
 
 
 def _fault(key: str, value: object) -> str | None:
@@ -152,7 +161,8 @@ def _fault(key: str, value: object) -> str | None:
         nearest = difflib.get_close_matches(key.lower(), DEFAULTS, n=1) or DEFAULTS
         return f"is not a setting; try {', '.join(nearest)}"
     if key in CHOICES:
-        valid, wanted = value in CHOICES[key], f"one of {', '.join(CHOICES[key])}"
+        valid = type(value) is type(DEFAULTS[key]) and value in CHOICES[key]
+        wanted = f"one of {', '.join(map(str, CHOICES[key]))}"
     elif isinstance(DEFAULTS[key], bool):
         valid, wanted = isinstance(value, bool), "true or false"
     else:
