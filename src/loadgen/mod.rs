@@ -18,6 +18,7 @@ mod payload;
 mod plan;
 mod producer;
 mod report;
+mod request;
 mod routes;
 mod run;
 mod streams;

@@ -1,13 +1,11 @@
-//! One producer: it sends requests to each leader and checks their acknowledgements.
+//! One producer: it decides when to send each leader a request, and what goes into it.
 
 use std::collections::VecDeque;
-use std::fmt::Display;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fastrand::Rng;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use mio::event::Event;
 
@@ -18,16 +16,10 @@ use super::latency::{Due, Latencies};
 use super::ledger::Entry;
 use super::lines::{Lines, Network, Next, overdue};
 use super::plan::{Acks, Producing, REQUEST_BYTES_MAX};
+use super::request::Request;
 use super::run::{Run, nanos};
 use super::streams::{Batch, Streams};
 use super::wire::{self, Writer};
-
-#[derive(Default)]
-struct Request {
-    sent_ns: u64,
-    /// Sorted by partition.
-    batches: Vec<Batch>,
-}
 
 struct Lane {
     in_flight: VecDeque<Request>,
@@ -139,52 +131,13 @@ impl<'a> Producer<'a> {
             return Ok(());
         };
         let filled = link.fill(event);
-        let (now_ns, window) = (run.now_ns(), run.window());
-        let (version, layout) = (link.version, &run.logs.layout);
+        let (now_ns, version) = (run.now_ns(), link.version);
         while let Some(response) = link.response()? {
             let mut request = self.lanes[lane]
                 .in_flight
                 .pop_front()
                 .context("the broker answered acks=0")?;
-            let (mut answers, mut tally) = (0, Tally::default());
-            wire::decode_produce(response, version, layout, |partition, outcome| {
-                let subject = || format!("producing to {}", layout.describe(partition));
-                let found = request
-                    .batches
-                    .binary_search_by_key(&partition, |b| b.partition);
-                let batch = &request.batches[found
-                    .ok()
-                    .context("the broker answered a batch that was not sent")?];
-                answers += 1;
-                let error = match (outcome, self.streams.follows_failure(batch)) {
-                    (Ok(base_offset), false) => {
-                        let pause = self.streams.acknowledge(batch, base_offset, now_ns);
-                        latencies.record_pause(pause.with_context(subject)?, &window);
-                        latencies
-                            .ack
-                            .record(&batch.due, batch.records, now_ns, &window);
-                        tally.add(batch);
-                        return Ok(());
-                    }
-                    (Ok(_), true) => ResponseError::OutOfOrderSequenceNumber,
-                    (Err(refusal), true)
-                        if refusal.error == ResponseError::OutOfOrderSequenceNumber =>
-                    {
-                        refusal.error
-                    }
-                    (Err(refusal), _) => {
-                        run.excuse(partition, refusal).with_context(subject)?;
-                        refusal.error
-                    }
-                };
-                retry(&mut self.streams, run, batch.clone(), now_ns, &error)
-            })?;
-            ensure!(
-                answers == request.batches.len(),
-                "a Produce response leaves out a partition"
-            );
-            tally.publish(run);
-            request.batches.clear();
+            request.settle(response, version, now_ns, &mut self.streams, run, latencies)?;
             self.spare.push(request);
         }
         filled
@@ -413,12 +366,7 @@ impl<'a> Producer<'a> {
             link.flush()
         });
         if acks == Acks::None {
-            let mut tally = Tally::default();
-            request
-                .batches
-                .drain(..)
-                .for_each(|batch| tally.add(&batch));
-            tally.publish(run);
+            request.count_as_written(run);
             self.spare.push(request);
         } else {
             self.lanes[lane].in_flight.push_back(request);
@@ -429,53 +377,7 @@ impl<'a> Producer<'a> {
     /// Closes a lane's connection, and fails what was in flight on it.
     fn give_up(&mut self, lane: usize, run: &Run, cause: &io::Error) -> Result<()> {
         self.lines.give_up(lane, run, cause).context("producing")?;
-        let now_ns = run.now_ns();
-        let mut batches = self.lanes[lane].in_flight.drain(..).flat_map(|r| r.batches);
-        batches.try_for_each(|batch| retry(&mut self.streams, run, batch, now_ns, cause))
-    }
-}
-
-/// Has a batch sent again, unless its time is up.
-fn retry(
-    streams: &mut Streams,
-    run: &Run,
-    batch: Batch,
-    now_ns: u64,
-    cause: &dyn Display,
-) -> Result<()> {
-    let timeout = run.load.timeout;
-    ensure!(
-        now_ns - batch.first_sent_ns <= nanos(timeout),
-        "producing to {}: still failing after {timeout:?}: {cause}",
-        run.logs.layout.describe(batch.partition)
-    );
-    if !batch.is_retry {
-        run.counters.retried.fetch_add(batch.records.into(), SeqCst);
-    }
-    streams.fail(batch, now_ns);
-    Ok(())
-}
-
-/// What one request wrote.
-#[derive(Default)]
-struct Tally {
-    batches: u64,
-    bytes: u64,
-    records: u64,
-}
-
-impl Tally {
-    fn add(&mut self, batch: &Batch) {
-        self.batches += 1;
-        self.bytes += batch.size() as u64;
-        self.records += u64::from(batch.records);
-    }
-
-    fn publish(self, run: &Run) {
-        let counters = &run.counters;
-        counters.produce_requests.fetch_add(1, SeqCst);
-        counters.produced_batches.fetch_add(self.batches, SeqCst);
-        counters.produced_bytes.fetch_add(self.bytes, SeqCst);
-        counters.produced.fetch_add(self.records, SeqCst);
+        let mut requests = self.lanes[lane].in_flight.drain(..);
+        requests.try_for_each(|mut request| request.fail(&mut self.streams, run, cause))
     }
 }
