@@ -1,22 +1,44 @@
 //! `tailrace bench` against the broker.
 
+use std::process::Command;
+use std::time::Duration;
+use std::{io, thread};
+
 use serde_json::Value;
 
 use crate::support::broker::{Broker, TAILRACE};
+use crate::support::cluster::Cluster;
 use crate::support::process::{Process, command};
+use crate::support::wait_until;
 
-fn spawn(broker: &Broker, arguments: &str) -> Process {
+fn bench(broker: &Broker, arguments: &str) -> Command {
     let bootstrap = broker.address().to_string();
-    Process::spawn(
-        command(TAILRACE)
-            .arg("bench")
-            .args(arguments.split(' '))
-            .args(["--json", "--timeout", "50", "--bootstrap", &bootstrap]),
-    )
+    let mut bench = command(TAILRACE);
+    bench.arg("bench").args(arguments.split(' ')).args([
+        "--json",
+        "--timeout",
+        "50",
+        "--bootstrap",
+        &bootstrap,
+    ]);
+    bench
+}
+
+/// Returns once the measured window has begun.
+fn started(bench: &mut Command) -> Process {
+    let mut bench = Process::spawn(bench);
+    wait_until("the run to start", || {
+        bench.assert_running();
+        bench.stdout().contains("start")
+    });
+    bench
 }
 
 fn result(broker: &Broker, arguments: &str) -> Value {
-    let mut bench = spawn(broker, arguments);
+    result_of(Process::spawn(&mut bench(broker, arguments)))
+}
+
+fn result_of(mut bench: Process) -> Value {
     bench.succeed();
     let events: Vec<Value> = bench
         .stdout()
@@ -82,12 +104,47 @@ fn end_to_end_runs_at_a_fixed_and_at_the_maximum_rate() {
 #[test]
 fn a_run_whose_broker_dies_is_void() {
     let mut broker = Broker::new(1).started();
-    let mut bench = spawn(&broker, "end-to-end --rate 100 --warmup 0 --duration 1000");
-    crate::support::wait_until("the run to start", || {
-        bench.assert_running();
-        bench.stdout().contains("start")
-    });
+    let mut bench = started(&mut bench(
+        &broker,
+        "end-to-end --rate 100 --warmup 0 --duration 1000",
+    ));
     broker.kill();
     assert_eq!(bench.wait().code(), Some(1));
     assert!(!bench.stdout().contains("result"));
+}
+
+#[test]
+fn with_retries_a_run_rides_through_failovers_and_reports_the_pause() {
+    const HANG: Duration = Duration::from_millis(500);
+    let mut cluster = Cluster::new(&[1, 1, 1]).started();
+    for (topic, options) in [
+        ("paced", "--rate 2000"),
+        ("flat-out", "--records-per-request 10"),
+    ] {
+        let (input, open_input) = io::pipe().unwrap();
+        let arguments = format!(
+            "end-to-end --retry --until-eof --warmup 0.2 --keyed --record-size 50 --producers 2 --topic {topic} {options}"
+        );
+        let run = started(bench(&cluster[1], &arguments).stdin(input));
+        // The hang leaves requests in flight for the kill to fail.
+        cluster[1].freeze();
+        thread::sleep(HANG);
+        cluster[1].kill();
+        cluster.await_isr(topic, &[2, 3]);
+        cluster.start(1);
+        cluster.await_in_sync(topic);
+        cluster[2].stop();
+        cluster.start(2);
+        cluster.await_in_sync(topic);
+        drop(open_input);
+
+        let result = result_of(run);
+        let figure = |name| result[name].as_f64().unwrap();
+        assert!(figure("retried_records") > 0.0, "{result}");
+        assert!(
+            figure("longest_pause_us") > HANG.as_micros() as f64 / 2.0,
+            "{result}"
+        );
+        assert_eq!(result["checked_records"], result["offered_records"]);
+    }
 }
