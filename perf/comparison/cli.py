@@ -34,10 +34,11 @@ one ZooKeeper, which counts, and Kafka one controller. Kafka's warm-up is three 
 --failover measures the longest that a partition waits for an acknowledgement: with no failure,
 after kill -9 of a leader that is not the controller, after kill -9 of the controller, and in a
 rolling restart that waits for full ISRs. Each round starts three brokers with 1,000 partitions, at
-10,000 records a second. Both keep their default timeouts, and Kafka has three controllers. Leaders
-are spread evenly before each scenario, and Kafka gets a third of its warm-up. The table gives the
-longest pause of all rounds and, in brackets, that of each. A lost record or a write that fails for
-good voids the scenario and ends the round.
+10,000 records a second and always --unpinned. Both keep their default timeouts, and Kafka has three
+controllers. Before each scenario, leaders are spread evenly and Kafka gets a quarter of its
+warm-up. The table gives the longest pause of all rounds and, in brackets, that of each. If it is
+long with no failure, the machine is overloaded: lower --rate. A lost record or a write that fails
+for good voids the scenario and ends the round.
 
 Data stays under 10 GiB and is deleted at the end. The exit status is 1 if anything was void."""
 
@@ -169,7 +170,8 @@ def _method(args: argparse.Namespace) -> Method:
         or (_build("floor", ["bench", "--no-run", "--bench"]) if floor else None),
         settings={name: given for name, given in settings.items() if args.only in (None, name)},
         cpus=cpus,
-        pinned=not args.unpinned,
+        # On one core, a JVM that starts would starve the two that must carry on.
+        pinned=not (args.unpinned or args.failover),
         java_driver=args.driver == "java",
         rounds=args.rounds or rounds,
         warmup=args.warmup or warmup,

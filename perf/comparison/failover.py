@@ -24,7 +24,7 @@ RATE = 10_000
 AFTERMATH_SECONDS = 1
 
 # Of Kafka's warm-up, the share that it gets before each scenario.
-WARMUP_SHARE = 1 / 3
+WARMUP_SHARE = 1 / 4
 
 SCENARIOS = {
     "steady": "no failure",
@@ -82,8 +82,8 @@ class Trial:
         self._mend()
         self._balance()
         if self.cluster.name == "kafka":
-            with self.cluster.compiling_on(self.method.cpus):
-                self._ride(lambda: time.sleep(self.method.warmup * WARMUP_SHARE))
+            # A run of its own, so that a cold JVM's backlog is gone before the window.
+            self._ride(lambda: time.sleep(self.method.warmup * WARMUP_SHARE))
         faults = {
             "steady": lambda: time.sleep(self.method.seconds),
             "leader": self._kill_leader,
