@@ -34,11 +34,12 @@ one ZooKeeper, which counts, and Kafka one controller. Kafka's warm-up is three 
 --failover measures the longest that a partition waits for an acknowledgement: with no failure,
 after kill -9 of a leader that is not the controller, after kill -9 of the controller, and in a
 rolling restart that waits for full ISRs. Each round starts three brokers with 1,000 partitions, at
-10,000 records a second and always --unpinned. Both keep their default timeouts, and Kafka has three
-controllers. Before each scenario, leaders are spread evenly and Kafka gets a quarter of its
-warm-up. The table gives the longest pause of all rounds and, in brackets, that of each. If it is
-long with no failure, the machine is overloaded: lower --rate. A lost record or a write that fails
-for good voids the scenario and ends the round.
+2,000 records a second and always --unpinned. Both keep their default timeouts, and Kafka has three
+controllers. Between scenarios, leaders are spread evenly and Kafka gets a quarter of its warm-up
+again. The table gives the longest pause of all rounds and, in brackets, that of each. Read each
+against the pause with no failure, which is queueing. A lost record or a write that fails for good
+voids the scenario and ends the round. A partition gets a record every 500 ms, so a short pause of
+only a few can go unseen; --only tailrace --rate 20000 makes that 50 ms.
 
 Data stays under 10 GiB and is deleted at the end. The exit status is 1 if anything was void."""
 

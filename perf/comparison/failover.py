@@ -13,17 +13,17 @@ from .host import CompareError, Figures, flags, progress, scratch_in, spawn
 from .rounds import Method
 from .workload import Workload
 
-# Nothing is deleted: at this rate a round writes some hundred MiB.
+# Nothing is deleted: at this rate a round writes a few hundred MiB at most.
 WORKLOAD = Workload(brokers=3, partitions=1000, record_size=100, keyed=True)
 
-# A pause runs from the first record that had to wait. A partition gets one every 100 ms, and a
-# broker leads hundreds, so some record meets a failure within a millisecond.
-RATE = 10_000
+# Each record is a batch, and Kafka on two cores falls behind at 10,000 a second. A pause runs from
+# the first record that had to wait, and at this rate one reaches each broker every 1.5 ms.
+RATE = 2_000
 
 # The load goes on this long after the cluster looks settled, to catch a late pause.
 AFTERMATH_SECONDS = 1
 
-# Of Kafka's warm-up, the share that it gets before each scenario.
+# Of Kafka's warm-up, the share that it gets again before each later scenario.
 WARMUP_SHARE = 1 / 4
 
 SCENARIOS = {
@@ -76,6 +76,7 @@ class Trial:
         self.scratch = scratch
         self.generator = Generator(method.binary, WORKLOAD, method.generator_cpus, scratch)
         self.down: int | None = None
+        self.warmup = method.warmup
         self.generator.write_one(cluster, TOPIC, WORKLOAD.topic_flags())
 
     def run(self, scenario: str) -> Figures:
@@ -83,7 +84,8 @@ class Trial:
         self._balance()
         if self.cluster.name == "kafka":
             # A run of its own, so that a cold JVM's backlog is gone before the window.
-            self._ride(lambda: time.sleep(self.method.warmup * WARMUP_SHARE))
+            self._ride(lambda: time.sleep(self.warmup))
+            self.warmup = self.method.warmup * WARMUP_SHARE
         faults = {
             "steady": lambda: time.sleep(self.method.seconds),
             "leader": self._kill_leader,
