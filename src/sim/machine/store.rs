@@ -94,8 +94,10 @@ impl Ensemble {
             let nodes = self.nodes.borrow().clone();
             let owned = nodes.into_iter().filter(|(_, node)| node.owner == Some(id));
             let delete = |(path, Node { version, .. })| Op::Delete { path, version };
-            self.write(id, &owned.map(delete).collect::<Vec<_>>())
-                .unwrap();
+            let deletions: Vec<_> = owned.map(delete).collect();
+            if !deletions.is_empty() {
+                self.write(id, &deletions).unwrap();
+            }
         }
     }
 
