@@ -1,6 +1,9 @@
 //! InitProducerId, for idempotent producers. Each call gets an id that was never used, at epoch 0.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
 
 use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
@@ -9,25 +12,54 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use super::topics::{CONTROLLER_WAIT_MS, ask_controller, deadline};
 use super::{Context, Node};
 use crate::controller::Command;
+use crate::io::Queue;
 
 const NONE: i16 = -1;
 
-/// What is left of this shard's block of ids.
+const REFILL_PAUSE: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(super) struct ProducerIds {
-    /// Held while the next block is fetched, so that a crowd of producers asks for only one.
+    /// What is left of this shard's block. Held while the next is fetched, so that a crowd of
+    /// producers asks for only one.
     block: Mutex<Range<i64>>,
+    spare: Cell<Option<Range<i64>>>,
+    spare_taken: Queue<()>,
 }
 
 impl ProducerIds {
     async fn next(&self, node: &Node) -> Option<i64> {
         let mut block = self.block.lock().await;
         if block.is_empty() {
-            let reply = ask_controller(node, CONTROLLER_WAIT_MS, Command::AllocateProducerIds);
-            *block = reply.await.ok()?.into_producer_ids().ok()?;
+            *block = match self.spare.take() {
+                Some(spare) => {
+                    self.spare_taken.push(());
+                    spare
+                }
+                None => allocate(node).await?,
+            };
         }
         block.next()
     }
+}
+
+/// Keeps a block in hand, so that new producers can start while ZooKeeper is down. Never returns.
+pub(super) async fn keep_spare_block(node: Rc<Node>) {
+    let ids = &node.producer_ids;
+    loop {
+        match allocate(&node).await {
+            Some(block) => {
+                ids.spare.set(Some(block));
+                ids.spare_taken.next().await;
+            }
+            None => node.shard.io.sleep(REFILL_PAUSE).await,
+        }
+    }
+}
+
+async fn allocate(node: &Node) -> Option<Range<i64>> {
+    let reply = ask_controller(node, CONTROLLER_WAIT_MS, Command::AllocateProducerIds);
+    reply.await.ok()?.into_producer_ids().ok()
 }
 
 pub(super) async fn handle(cx: Context, request: InitProducerIdRequest) -> InitProducerIdResponse {

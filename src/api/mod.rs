@@ -74,7 +74,7 @@ impl Node {
     ) {
         let memory_bytes = shard.config.shards[shard.mesh.here().index()].memory_bytes;
         shard.mesh.provide(Coordinator::new(shard.clone()));
-        shard.mesh.clone().provide(Rc::new(Node {
+        let node = Rc::new(Node {
             shard,
             cluster,
             cluster_id,
@@ -85,7 +85,14 @@ impl Node {
             validator: RefCell::default(),
             auto_creator: Default::default(),
             producer_ids: Default::default(),
-        }));
+        });
+        let shard = &node.shard;
+        shard.mesh.provide(node.clone());
+        if shard.config.cluster.is_some() {
+            shard
+                .io
+                .spawn(init_producer_id::keep_spare_block(node.clone()));
+        }
     }
 }
 

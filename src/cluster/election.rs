@@ -21,6 +21,10 @@ pub(super) const CONTROLLER: &str = "/controller";
 /// A broker that is cut off again this soon stays on: no other has done better.
 const RESIGNATION_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A broker that has lost its seat unseats nobody for this long. Two that refuse each other's
+/// connections would otherwise take turns without end.
+const DEFERENCE: Duration = Duration::from_secs(60);
+
 #[derive(Serialize, Deserialize)]
 struct Holder {
     /// As in Kafka, for the tools that read this node.
@@ -34,6 +38,7 @@ pub(super) struct Candidate<'a> {
     cx: &'a Rc<Context>,
     agent: &'a Agent,
     resigned_at: Option<Instant>,
+    left_office_at: Option<Instant>,
     backoff: Backoff,
     trouble: Trouble,
 }
@@ -44,6 +49,7 @@ impl<'a> Candidate<'a> {
             cx,
             agent,
             resigned_at: None,
+            left_office_at: None,
             backoff: Backoff::default(),
             trouble: Trouble::default(),
         }
@@ -59,7 +65,11 @@ impl<'a> Candidate<'a> {
                 Ok(None)
             };
             let pause = match first(retired, self.stand()).await {
-                Ok(Some(fence)) => self.hold_office(fence).await,
+                Ok(Some(fence)) => {
+                    let pause = self.hold_office(fence).await;
+                    self.left_office_at = Some(cx.io.now());
+                    pause
+                }
                 Ok(None) => Pause::None,
                 Err(error) => {
                     let message = format!("cannot take part in the controller's election: {error}");
@@ -152,6 +162,9 @@ impl<'a> Candidate<'a> {
         // We hold the id, so the node is left from an earlier session or process of ours.
         if id == cx.id() {
             return;
+        }
+        if let Some(at) = self.left_office_at {
+            cx.io.sleep_until(at + DEFERENCE).await;
         }
         let mut backoff = Backoff::default();
         loop {

@@ -1,9 +1,10 @@
 //! Accepts connections on the replication listener, and passes on those that prove who they are.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream;
+use futures::future::{AbortHandle, abortable};
+use futures::{FutureExt, StreamExt, stream};
 
 use super::agent::Agent;
 use super::link::Link;
@@ -13,8 +14,8 @@ use crate::io::{Handle, Op};
 use crate::net::log_refusal;
 use crate::peer::{self, HANDSHAKE_TIMEOUT, PeerError, Purpose};
 
-/// Further connections wait in the kernel's queue, each handshake being over in two seconds.
-const HANDSHAKES_MAX: usize = 512;
+/// A handshake is given up once this many newer connections have come, so silent ones block nobody.
+const HANDSHAKES_MAX: usize = 256;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Never returns. Dropping it closes the port.
@@ -22,8 +23,16 @@ pub(super) async fn serve(cx: &Context, listener: Handle, agent: &Agent, host: &
     let sockets = stream::unfold(listener, |listener| async {
         Some((accept(cx, &listener).await, listener))
     });
-    let admit = |socket| admit(cx, socket, agent, host);
-    sockets.for_each_concurrent(HANDSHAKES_MAX, admit).await;
+    let mut recent = VecDeque::new();
+    let admit = |socket| {
+        let (admitting, handle) = abortable(admit(cx, socket, agent, host));
+        recent.push_back(handle);
+        if recent.len() > HANDSHAKES_MAX {
+            recent.pop_front().inspect(AbortHandle::abort);
+        }
+        admitting.map(drop)
+    };
+    sockets.for_each_concurrent(None, admit).await;
 }
 
 async fn accept(cx: &Context, listener: &Handle) -> Handle {

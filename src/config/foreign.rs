@@ -59,12 +59,14 @@ pub(super) const IGNORED: &[&str] = &[
     // KRaft, and what ZooKeeper-era files still carry.
     "process.roles", "controller.*", "metadata.*", "internal.metadata.*", "early.start.listeners",
     "broker.heartbeat.interval.ms", "initial.broker.registration.timeout.ms",
-    "zookeeper.*", "broker.id.generation.enable", "reserved.broker.max.id",
+    "zookeeper.sync.time.ms", "zookeeper.max.in.flight.requests", "zookeeper.clientCnxnSocket", "zookeeper.ssl.*",
+    "zookeeper.metadata.migration.*", "broker.id.generation.enable", "reserved.broker.max.id",
     "inter.broker.protocol.version", "log.message.format.version",
     // Between brokers.
-    "inter.broker.listener.name", "replica.*", "num.replica.fetchers", "num.replica.alter.log.dirs.threads",
-    "leader.imbalance.*", "unclean.leader.election.interval.ms",
-    "controlled.shutdown.*", "request.timeout.ms", "socket.connection.setup.*",
+    "inter.broker.listener.name", "num.replica.fetchers", "num.replica.alter.log.dirs.threads",
+    "replica.fetch.*", "replica.socket.*", "replica.high.watermark.checkpoint.interval.ms",
+    "leader.imbalance.per.broker.percentage", "unclean.leader.election.interval.ms",
+    "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms", "request.timeout.ms", "socket.connection.setup.*",
     // Tuning for features that clients are not offered, or that another key would have to turn on.
     "transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*",
     "group.consumer.*", "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*",

@@ -1,14 +1,15 @@
 //! One loaded partition of `__consumer_offsets`: feeds its groups requests, time and finished
 //! appends, and carries out what they decide.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures::future::join;
+use futures::future::select;
 use kafka_protocol::ResponseError;
 use slab::Slab;
 
@@ -23,6 +24,9 @@ use crate::shard::{Acks, Partition, PartitionError, Receipt, Shard};
 /// Groups whose deadlines are handled before the shard's other work gets a turn.
 const DEADLINES_PER_TURN: usize = 64;
 
+/// Kafka's `offsets.commit.timeout.ms`. A leader that is cut off would otherwise keep its members.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+
 pub struct Host {
     shard: Rc<Shard>,
     partition: Rc<Partition>,
@@ -30,6 +34,7 @@ pub struct Host {
     state: RefCell<State>,
     append_pending: Signal,
     deadline_nearer: Signal,
+    has_resigned: Cell<bool>,
 }
 
 struct State {
@@ -66,18 +71,24 @@ impl Host {
             state: RefCell::new(state),
             append_pending: Signal::default(),
             deadline_nearer: Signal::default(),
+            has_resigned: Cell::new(false),
         });
         host.run(Groups::on_loaded);
         host
     }
 
-    /// Never returns. It is dropped when the epoch ends.
+    /// Returns if a record is not committed in time. It is dropped when the epoch ends.
     pub async fn work(&self) {
-        join(self.follow_log(), self.keep_time()).await;
+        select(pin!(self.follow_log()), pin!(self.keep_time())).await;
     }
 
-    /// Sends every waiting caller to the next coordinator. Call it once the epoch has ended.
+    fn is_serving(&self) -> bool {
+        self.partition.leads_in(self.epoch) && !self.has_resigned.get()
+    }
+
+    /// Sends every waiting caller to look for the coordinator again.
     pub fn resign(&self) {
+        self.has_resigned.set(true);
         for (_, caller) in &mut self.state.borrow_mut().callers {
             if let Caller::Waiting(waker) = caller {
                 waker.take().into_iter().for_each(Waker::wake);
@@ -101,7 +112,7 @@ impl Host {
                     callers.remove(key);
                     Poll::Ready(reply)
                 }
-                Caller::Waiting(_) if !self.partition.leads_in(self.epoch) => {
+                Caller::Waiting(_) if !self.is_serving() => {
                     Poll::Ready(refusal.take().expect("it is answered once"))
                 }
                 Caller::Waiting(_) => {
@@ -121,7 +132,7 @@ impl Host {
     /// as it returns, so an offset commit is answered here, with no wait and no task.
     fn run(&self, event: impl FnOnce(&mut Groups, Input<'_>, &mut Effects)) {
         // Its groups may have moved on elsewhere, so nothing of them may reach the log.
-        if !self.partition.leads_in(self.epoch) {
+        if !self.is_serving() {
             return;
         }
         let input = input(&self.shard);
@@ -173,7 +184,14 @@ impl Host {
                 self.oldest_outcome(&self.state.borrow())
                     .filter(|_| self.partition.leads_in(self.epoch))
             };
-            let _ = self.partition.until(is_decided).await;
+            let io = &self.shard.io;
+            if io
+                .within(io.now() + COMMIT_PATIENCE, self.partition.until(is_decided))
+                .await
+                .is_none()
+            {
+                return;
+            }
             self.run(|_, _, _| {});
         }
     }

@@ -121,12 +121,13 @@ impl Coordinator {
         outcome.unwrap_or(Err(ResponseError::CoordinatorLoadInProgress))
     }
 
-    /// Loads the partition, and serves its groups until the epoch is over.
+    /// Loads the partition, and serves its groups until the epoch is over or the log is stuck.
     async fn serve_term(self: Rc<Self>, partition: Rc<Partition>, term: Term) {
         let serve = async {
-            // Until then, offsets that the last coordinator acknowledged may be above the high watermark.
+            // What an earlier coordinator appended may be acknowledged already, or yet be committed.
+            let (log, end) = (&partition.log, partition.log.log_end().offset);
             partition
-                .until(|| partition.knows_high_watermark().then_some(()))
+                .until(|| (log.committed_offset() >= end).then_some(()))
                 .await;
             match load::replay(&self.shard, &partition.log).await {
                 Ok(groups) => {

@@ -78,6 +78,16 @@ impl Log {
         Ok(())
     }
 
+    pub fn knows_producer(&self, producer_id: i64) -> bool {
+        self.state.borrow().producers.knows(producer_id)
+    }
+
+    /// Whether the disk has space for more than a last few batches.
+    pub fn has_room(&self) -> bool {
+        const ROOM_BYTES: usize = 2 << 20;
+        !matches!(self.check_writable(ROOM_BYTES), Err(LogError::DiskFull))
+    }
+
     fn check_writable(&self, size: usize) -> Result<(), LogError> {
         self.check_readable()?;
         if self.storage.is_stopping() {

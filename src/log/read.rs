@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::index::Probe;
 use super::progress::Mark;
-use super::segment::Segment;
+use super::segment::{FileKind, Segment};
 use super::{Log, LogError};
-use crate::io::{Handle, Slice, Slices};
+use crate::io::{Handle, OpenMode, Slice, Slices};
+use crate::records::{BatchHeader, HEADER_BYTES};
 
 /// How far a read may go.
 #[derive(Clone, Copy)]
@@ -83,13 +85,54 @@ impl Log {
         self.read_until(offset, max_bytes, Until::Committed)
     }
 
-    /// What followers may see.
-    pub fn read_settled(
-        &self,
-        offset: i64,
-        max_bytes: usize,
-    ) -> impl Future<Output = Result<Read, LogError>> {
-        self.read_until(offset, max_bytes, Until::Settled)
+    /// What followers may see. As a rule it ends with a whole batch, so that they can be sent the
+    /// next read before they have answered this one.
+    pub async fn read_settled(&self, offset: i64, max_bytes: usize) -> Result<Read, LogError> {
+        let mut read = self.read_until(offset, max_bytes, Until::Settled).await?;
+        let end = read.position + read.records.len() as u32;
+        if read.next_offset.is_none()
+            && let Some((position, next_offset)) = Box::pin(self.last_boundary(offset, end)).await
+            && position > read.position
+        {
+            read.records.truncate((position - read.position) as usize);
+            read.next_offset = Some(next_offset);
+        }
+        Ok(read)
+    }
+
+    /// The position and offset of a batch that starts at or shortly before `end`, in the segment
+    /// that holds `offset`.
+    async fn last_boundary(&self, offset: i64, end: u32) -> Option<(u32, i64)> {
+        let (base_offset, generation, in_tail) = self.state_of(|state| {
+            let segment = &state.segments[state.segment_index(offset)];
+            let whole = segment.tail.partition_point(|piece| piece.batch.end <= end);
+            let last = whole.checked_sub(1).map(|last| &segment.tail[last]);
+            (
+                segment.base_offset,
+                state.generation,
+                last.map(|piece| (piece.batch.end, piece.end_offset)),
+            )
+        });
+        if in_tail.is_some() {
+            return in_tail;
+        }
+        let indexed =
+            self.index_floor(base_offset, FileKind::OffsetIndex, Probe::Value(end.into()));
+        let entry = indexed.await.ok()??;
+        let file = self
+            .file(base_offset, FileKind::Log, OpenMode::Existing)
+            .await
+            .ok()?;
+        let start = u64::from(entry.value);
+        let bytes = self
+            .io()
+            .read(&file, start..start + HEADER_BYTES as u64)
+            .await
+            .ok()?;
+        let header = BatchHeader::parse(&bytes).ok()?;
+        let is_true = header.last_offset() == base_offset + entry.key
+            && self.state.borrow().generation == generation;
+        is_true.then_some((entry.value, header.base_offset()))
     }
 
     pub(super) async fn read_until(

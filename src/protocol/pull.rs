@@ -26,6 +26,8 @@ pub enum Pull {
     },
     Settled(i64),
     Unsubscribe,
+    /// Unsubscribes because the log takes no appends.
+    Failed,
 }
 
 /// From the leader. `R` holds records.
@@ -93,6 +95,7 @@ impl Pull {
             }),
             1 => Ok(Pull::Settled(frame.try_get_i64()?)),
             2 => Ok(Pull::Unsubscribe),
+            3 => Ok(Pull::Failed),
             _ => Err(DecodeError::UnknownTag(tag)),
         })
     }
@@ -152,6 +155,7 @@ impl ResponseFrames {
                     }
                     Pull::Settled(offset) => frames.item(1, slot).put_i64(offset),
                     Pull::Unsubscribe => _ = frames.item(2, slot),
+                    Pull::Failed => _ = frames.item(3, slot),
                 }
             }
         });
@@ -220,6 +224,7 @@ mod tests {
         let items = vec![
             (1, subscribe),
             (2, Pull::Unsubscribe),
+            (3, Pull::Failed),
             (1, Pull::Settled(44)),
         ];
         let mut frames = ResponseFrames::default();

@@ -17,20 +17,24 @@ pub const TICK: Duration = Duration::from_millis(250);
 const TICKS_TO_RESEND: u32 = 2;
 const TICKS_AFTER_REFUSAL: u32 = 2;
 const TICKS_TO_HAND_OVER: u32 = 2;
+const TICKS_WITHOUT_ROOM: u32 = 2;
 
 /// The leader's own log.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnLog {
     pub high_watermark: i64,
+    /// Followers are sent only what is below this.
+    pub settled_offset: i64,
     pub end_offset: i64,
     pub has_failed: bool,
+    pub lacks_room: bool,
 }
 
 #[derive(Debug)]
 pub struct Leadership {
     id: PartitionId,
     state: PartitionState,
-    has_min_isr: bool,
+    min_isr: usize,
     /// Where the log ended at the election. Earlier leaders may have committed all below it.
     epoch_start: i64,
     lag_ticks_max: u32,
@@ -39,6 +43,9 @@ pub struct Leadership {
     proposal: Option<(IsrProposal, u32)>,
     quiet_ticks: u32,
     hand_over_ticks: u32,
+    /// The settled offset, and the ticks for which it has stayed there with more to settle.
+    stuck: (i64, u32),
+    roomless_ticks: u32,
 }
 
 #[derive(Debug)]
@@ -72,13 +79,15 @@ impl Leadership {
         let mut leadership = Leadership {
             id,
             state: state.clone(),
-            has_min_isr: false,
+            min_isr: 0,
             epoch_start: log_end,
             lag_ticks_max: lag_max.div_duration_f64(TICK).ceil() as u32,
             followers: Vec::new(),
             proposal: None,
             quiet_ticks: 0,
             hand_over_ticks: 0,
+            stuck: (0, 0),
+            roomless_ticks: 0,
         };
         leadership.on_state(state, min_insync_replicas);
         leadership
@@ -93,7 +102,7 @@ impl Leadership {
             self.hand_over_ticks = 0;
         }
         self.state = state.clone();
-        self.has_min_isr = state.isr.len() >= state.min_isr(min_insync_replicas);
+        self.min_isr = state.min_isr(min_insync_replicas);
         self.followers
             .retain(|follower| state.replicas.contains(&follower.id));
         for &id in state
@@ -115,7 +124,12 @@ impl Leadership {
     }
 
     pub fn has_min_isr(&self) -> bool {
-        self.has_min_isr
+        self.state.isr.len() >= self.min_isr
+    }
+
+    /// Whether the partition would go on committing without this replica.
+    fn is_dispensable(&self) -> bool {
+        self.state.isr.len() > self.min_isr
     }
 
     pub fn is_handing_over(&self) -> bool {
@@ -144,7 +158,7 @@ impl Leadership {
     /// The high watermark may rise to here. It stays put below `min.insync.replicas`, so that those
     /// who left the ISR last still hold all that is committed.
     pub fn replicated(&self) -> i64 {
-        if !self.has_min_isr {
+        if !self.has_min_isr() {
             return 0;
         }
         // The controller may store a proposal at any moment, or never.
@@ -190,15 +204,26 @@ impl Leadership {
         true
     }
 
+    /// A follower's log takes no appends, so there is no point in waiting for it.
+    pub fn on_failed(&mut self, id: BrokerId) {
+        if let Some(follower) = self.followers.iter_mut().find(|it| it.id == id) {
+            follower.behind = Some((follower.offset() + 1, u32::MAX));
+        }
+    }
+
     /// Gives the proposal that has waited too long for its effect, to be sent again.
     pub fn on_tick(&mut self, log: OwnLog) -> Option<IsrProposal> {
         for follower in &mut self.followers {
             follower.awaited_ticks = follower.awaited_ticks.saturating_sub(1);
             follower.behind = match follower.behind {
                 Some((target, ticks)) => Some((target, ticks.saturating_add(1))),
-                None => (follower.offset() < log.end_offset).then_some((log.end_offset, 0)),
+                None => (follower.offset() < log.settled_offset).then_some((log.settled_offset, 0)),
             };
         }
+        let is_stuck = log.settled_offset < log.end_offset && log.settled_offset == self.stuck.0;
+        let count = |holds, ticks: u32| if holds { ticks.saturating_add(1) } else { 0 };
+        self.stuck = (log.settled_offset, count(is_stuck, self.stuck.1));
+        self.roomless_ticks = count(log.lacks_room, self.roomless_ticks);
         self.quiet_ticks = self.quiet_ticks.saturating_sub(1);
         self.hand_over_ticks += u32::from(self.is_handing_over());
         let (proposal, ticks) = self.proposal.as_mut()?;
@@ -210,9 +235,11 @@ impl Leadership {
     pub fn wants_ticks(&self, log: OwnLog) -> bool {
         let is_watched = |follower: &Follower| {
             follower.awaited_ticks > 0
-                || (self.state.isr.contains(&follower.id) && follower.offset() < log.end_offset)
+                || (self.state.isr.contains(&follower.id) && follower.offset() < log.settled_offset)
         };
+        let is_troubled = log.lacks_room || log.settled_offset < log.end_offset;
         self.proposal.is_some()
+            || (is_troubled && self.is_dispensable())
             || self.quiet_ticks > 0
             || self.is_handing_over()
             || self.followers.iter().any(is_watched)
@@ -224,7 +251,9 @@ impl Leadership {
             return None;
         }
         let (mut leaving, mut joining) = (Vec::new(), Vec::new());
-        let intent = if log.has_failed {
+        let is_hung = self.stuck.0 == log.settled_offset && self.stuck.1 >= self.lag_ticks_max;
+        let is_full = log.lacks_room && self.roomless_ticks >= TICKS_WITHOUT_ROOM;
+        let intent = if log.has_failed || ((is_hung || is_full) && self.is_dispensable()) {
             leaving.extend(self.state.leader);
             IsrIntent::Resign
         } else if let Some(successor) = self.state.successor {

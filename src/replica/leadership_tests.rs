@@ -50,8 +50,10 @@ fn members() -> Members {
 fn log(high_watermark: i64, end_offset: i64) -> OwnLog {
     OwnLog {
         high_watermark,
+        settled_offset: end_offset,
         end_offset,
         has_failed: false,
+        lacks_room: false,
     }
 }
 
@@ -134,4 +136,40 @@ fn a_leader_hands_over_once_its_successor_has_everything() {
         leader.propose(log(20, 20), &members()).unwrap().intent,
         IsrIntent::HandOver
     );
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_or_is_full_blames_no_follower_and_resigns_if_it_can_be_spared() {
+    let hung = OwnLog {
+        end_offset: 30,
+        ..log(20, 20)
+    };
+    let full = OwnLog {
+        lacks_room: true,
+        ..log(20, 20)
+    };
+    for (isr, expected) in [(&[A, B, C][..], Some(vec![B, C])), (&[A, B], None)] {
+        for own in [hung, full] {
+            let mut leader = leader(isr);
+            for &follower in &isr[1..] {
+                leader.on_progress(follower, LIFE, 20, 0);
+            }
+            assert_eq!(proposed(&mut leader, own), None);
+            assert_eq!(leader.wants_ticks(own), expected.is_some());
+            (0..=LAG_TICKS).for_each(|_| drop(leader.on_tick(own)));
+            assert_eq!(proposed(&mut leader, own), expected);
+        }
+    }
+}
+
+#[test]
+fn a_follower_that_reports_a_failure_leaves_at_once_and_returns_with_progress() {
+    let mut leader = leader(&[A, B, C]);
+    leader.on_progress(B, LIFE, 20, 0);
+    leader.on_progress(C, LIFE, 15, 0);
+    leader.on_failed(C);
+    assert_eq!(proposed(&mut leader, log(15, 20)), Some(vec![A, B]));
+    leader.on_state(&state(&[A, B]), 2);
+    leader.on_progress(C, LIFE, 20, 20);
+    assert_eq!(proposed(&mut leader, log(20, 20)), Some(vec![A, B, C]));
 }

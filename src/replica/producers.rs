@@ -179,6 +179,10 @@ impl Producers {
         }
     }
 
+    pub fn knows(&self, producer_id: i64) -> bool {
+        self.by_id.contains_key(&producer_id)
+    }
+
     /// Notes a batch that has its offsets. It refuses nothing, since it also replays the log.
     pub fn apply(&mut self, header: &BatchHeader, now_ms: i64) {
         if !header.has_producer_id() {

@@ -45,6 +45,12 @@ async fn follow_one(
         if log.check_readable().is_err() {
             return partition.until_state(is_outdated).await;
         }
+        // Back in the ISR, it would only have to resign again.
+        if partition.lacks_room() {
+            io.within(io.now() + PAUSE_MAX, partition.until_state(is_outdated))
+                .await;
+            continue;
+        }
         let before = log.log_end();
         let goes_on = match replication.pull(source, partition, following).await {
             _ if is_outdated() => return,

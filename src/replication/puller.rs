@@ -76,10 +76,40 @@ struct Outbox {
 /// Records that are appended, and the offsets to report once they are settled.
 #[derive(Default)]
 struct Unsettled {
-    ends: Vec<(u32, Rc<Partition>, i64)>,
+    ends: Vec<Awaited>,
     credits: u16,
     bytes: usize,
     _permit: Option<Permit>,
+}
+
+struct Awaited {
+    slot: u32,
+    partition: Rc<Partition>,
+    following: Following,
+    end: i64,
+}
+
+impl Awaited {
+    /// For all that the log has now.
+    fn new(slot: u32, partition: Rc<Partition>, following: Following) -> Awaited {
+        let end = partition.log.log_end().offset;
+        Awaited {
+            slot,
+            partition,
+            following,
+            end,
+        }
+    }
+
+    /// Whether the records have settled. `None` while that is open.
+    fn outcome(&self) -> Option<bool> {
+        let log = &self.partition.log;
+        // Only settled records are ever truncated.
+        let is_settled = log.settled_offset() >= self.end.min(log.log_end().offset);
+        let is_void =
+            log.check_sound().is_err() || self.partition.following() != Some(self.following);
+        (is_settled || is_void).then_some(is_settled)
+    }
 }
 
 impl Replication {
@@ -150,7 +180,7 @@ impl Puller {
         self.post(|outbox| outbox.items.push((slot, subscribe)));
         if settled < end.offset {
             self.unsettled.push(Unsettled {
-                ends: vec![(slot, partition.clone(), end.offset)],
+                ends: vec![Awaited::new(slot, partition.clone(), pulled.following)],
                 ..Unsettled::default()
             });
         }
@@ -160,19 +190,23 @@ impl Puller {
 
     fn stop(&self, slot: u32, stop: Stop) {
         if let Some(pulled) = self.pulled.borrow_mut().remove(&slot) {
-            self.post(|outbox| outbox.items.push((slot, Pull::Unsubscribe)));
+            let last = match stop {
+                Stop::Refused => Pull::Failed,
+                _ => Pull::Unsubscribe,
+            };
+            self.post(|outbox| outbox.items.push((slot, last)));
             // Its task may have moved on already.
             let _ = pulled.stop.send(stop);
         }
     }
 
     /// `None` once the partition follows someone else, also if its task has yet to notice.
-    fn partition(&self, slot: u32) -> Option<Rc<Partition>> {
+    fn partition(&self, slot: u32) -> Option<(Rc<Partition>, Following)> {
         let pulled = self.pulled.borrow();
         let pulled = pulled
             .get(&slot)
             .filter(|pulled| pulled.partition.following() == Some(pulled.following))?;
-        Some(pulled.partition.clone())
+        Some((pulled.partition.clone(), pulled.following))
     }
 
     async fn run(self: Rc<Self>) {
@@ -237,7 +271,7 @@ impl Puller {
         let (credits, feeds) = Feed::decode_frame(frame.bytes)?;
         let mut ends = Vec::new();
         for (slot, feed) in feeds {
-            let Some(partition) = self.partition(slot) else {
+            let Some((partition, following)) = self.partition(slot) else {
                 continue;
             };
             match feed {
@@ -250,12 +284,11 @@ impl Puller {
                     records,
                 } => {
                     partition.log.set_replicated(high_watermark);
-                    match append(&partition, epoch, &records, is_last) {
-                        Ok(()) => {
-                            ends.push((slot, partition.clone(), partition.log.log_end().offset))
-                        }
-                        Err(stop) => self.stop(slot, stop),
+                    if let Err(stop) = append(&partition, epoch, &records, is_last) {
+                        self.stop(slot, stop);
                     }
+                    // Also for a subscription that has ended, or catching up could outrun the disk.
+                    ends.push(Awaited::new(slot, partition, following));
                 }
             }
         }
@@ -274,21 +307,15 @@ impl Puller {
     async fn report(&self) -> anyhow::Result<Infallible> {
         loop {
             for unsettled in self.unsettled.next().await {
-                for (slot, partition, end) in &unsettled.ends {
-                    let is_current = || self.partition(*slot).is_some();
-                    let log = &partition.log;
-                    partition
-                        .until(|| {
-                            (log.settled_offset() >= *end
-                                || log.check_sound().is_err()
-                                || !is_current())
-                            .then_some(())
-                        })
-                        .await;
-                    if is_current() && log.settled_offset() >= *end {
-                        self.post(|outbox| outbox.items.push((*slot, Pull::Settled(*end))));
-                    } else {
-                        self.stop(*slot, Stop::Refused);
+                for awaited in &unsettled.ends {
+                    let is_settled = awaited.partition.until(|| awaited.outcome()).await;
+                    let (slot, end) = (awaited.slot, awaited.end);
+                    match self.partition(slot) {
+                        None => {}
+                        Some(_) if is_settled => {
+                            self.post(|outbox| outbox.items.push((slot, Pull::Settled(end))))
+                        }
+                        Some(_) => self.stop(slot, Stop::Refused),
                     }
                 }
                 if self.source.is_throttled {

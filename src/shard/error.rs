@@ -13,6 +13,8 @@ pub enum PartitionError {
     /// The batch may yet be committed, as may one that has timed out.
     #[error("the ISR fell below min.insync.replicas before the batch was committed")]
     NotEnoughReplicasAfterAppend,
+    #[error("the producer's first batch for this partition may still be on its way")]
+    FirstBatchAwaited,
     #[error("the batch was not committed within the request's timeout")]
     TimedOut,
     #[error(transparent)]
@@ -23,7 +25,10 @@ impl PartitionError {
     pub fn code(&self) -> ResponseError {
         match self {
             PartitionError::NotLeader => ResponseError::NotLeaderOrFollower,
-            PartitionError::NotEnoughReplicas => ResponseError::NotEnoughReplicas,
+            // Every client retries this code, and keeps its order.
+            PartitionError::NotEnoughReplicas | PartitionError::FirstBatchAwaited => {
+                ResponseError::NotEnoughReplicas
+            }
             PartitionError::NotEnoughReplicasAfterAppend => {
                 ResponseError::NotEnoughReplicasAfterAppend
             }

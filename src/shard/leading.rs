@@ -1,13 +1,17 @@
 //! What a partition does as its leader: appends, acknowledgements, and looking after the ISR.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::partition::Role;
 use super::{Partition, PartitionError};
 use crate::log::LogError;
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, Rule};
-use crate::records::ValidBatch;
+use crate::records::{BatchHeader, ValidBatch};
 use crate::replica::{Leadership, OwnLog};
+
+/// The Java producer gives a request up after 30 s. Other clients send a first batch alone.
+const FIRST_BATCH_PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
@@ -34,7 +38,7 @@ impl Partition {
 
     /// `is_overtaking` says that an earlier batch of its producer was refused before it got here.
     pub fn append(
-        &self,
+        self: &Rc<Self>,
         batch: ValidBatch,
         acks: Acks,
         is_overtaking: bool,
@@ -54,6 +58,7 @@ impl Partition {
         {
             None | Some((true, _)) => Err(PartitionError::NotLeader),
             Some((_, false)) if acks == Acks::All => Err(PartitionError::NotEnoughReplicas),
+            Some(_) if self.may_lack_first_batch(&header) => Err(PartitionError::FirstBatchAwaited),
             Some(_) => self
                 .log
                 .append(batch, epoch, is_overtaking)
@@ -65,12 +70,37 @@ impl Partition {
         {
             self.refusals.borrow_mut().note((), &header, now_ms);
         }
+        if matches!(appended, Err(PartitionError::Log(LogError::DiskFull))) {
+            self.was_refused_room.set(true);
+        }
+        // A write that never ends announces nothing.
+        if self.was_refused_room.get() || self.log.settled_offset() < self.log.log_end().offset {
+            self.start_ticking();
+        }
         appended.map(|appended| Receipt {
             base_offset: appended.base_offset,
             end_offset: appended.end_offset,
             epoch,
             acks,
         })
+    }
+
+    /// A producer that is new to the partition may have sent its first batch to the last leader,
+    /// and later ones here before it learns that the first has to be sent again.
+    fn may_lack_first_batch(&self, header: &BatchHeader) -> bool {
+        self.took_over_at
+            .get()
+            .is_some_and(|at| self.shard.io.now() < at + FIRST_BATCH_PATIENCE)
+            && header.has_producer_id()
+            && header.base_sequence() > 0
+            && !self.log.knows_producer(header.producer_id())
+    }
+
+    /// Whether it has refused a producer for lack of space, and would still.
+    pub fn lacks_room(&self) -> bool {
+        self.was_refused_room
+            .update(|was| was && !self.log.has_room());
+        self.was_refused_room.get()
     }
 
     pub fn is_settled(&self, receipt: &Receipt) -> bool {
@@ -140,10 +170,17 @@ impl Partition {
         is_follower == Some(true)
     }
 
+    pub fn on_follower_failed(self: &Rc<Self>, follower: BrokerId) {
+        self.lead(|leadership| leadership.on_failed(follower));
+        self.review();
+    }
+
     fn own_log(&self) -> OwnLog {
         OwnLog {
             high_watermark: self.log.committed_offset(),
+            settled_offset: self.log.settled_offset(),
             end_offset: self.log.log_end().offset,
+            lacks_room: self.lacks_room(),
             has_failed: matches!(self.log.check_readable(), Err(LogError::Offline)),
         }
     }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 use std::rc::{Rc, Weak};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashSet;
@@ -25,6 +26,9 @@ pub struct Partition {
     /// While this is set, a follower is changing the log and a new state has to wait.
     deferred: RefCell<Option<Deferred>>,
     pub(super) refusals: RefCell<Refusals<()>>,
+    /// When it last became the leader, if another broker may have led before.
+    pub(super) took_over_at: Cell<Option<Instant>>,
+    pub(super) was_refused_room: Cell<bool>,
     /// Each is told of the next change only.
     pub(super) watches: RefCell<FxHashSet<Watch>>,
     taps: RefCell<Vec<Weak<dyn Tap>>>,
@@ -76,6 +80,8 @@ impl Partition {
             partition_epoch: Cell::new(None),
             deferred: RefCell::new(None),
             refusals: RefCell::default(),
+            took_over_at: Cell::new(None),
+            was_refused_room: Cell::new(false),
             watches: RefCell::default(),
             taps: RefCell::default(),
             is_ticking: Cell::new(false),
@@ -203,6 +209,8 @@ impl Partition {
                 self.log.supersede(state.partition_epoch);
                 match state.leader {
                     Some(leader) if leader == own_id => {
+                        let is_heir = state.leader_epoch.0 > 0 && state.replicas.len() > 1;
+                        self.took_over_at.set(is_heir.then(|| self.shard.io.now()));
                         let (lag_max, end) = (
                             self.shard.config.replica_lag_time_max,
                             self.log.log_end().offset,

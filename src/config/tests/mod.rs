@@ -59,6 +59,11 @@ fn each_refusal_names_its_cause() {
             "above group.max.session.timeout.ms",
         ),
         ("offsets.topic.replication.factor=3", "single node"),
+        ("zookeeper.conect=zk", "did you mean zookeeper.connect?"),
+        (
+            "replica.lag.time.ms=1",
+            "did you mean replica.lag.time.max.ms?",
+        ),
         ("zookeeper.connect=zk:port", "expected HOST:PORT[,"),
         ("zookeeper.connect=/prod", "expected HOST:PORT[,"),
         ("zookeeper.connect=a/prod,b/prod", "the chroot comes once"),

@@ -163,6 +163,8 @@ fn a_broker_that_dies_while_zookeeper_is_down_is_replaced_when_that_returns() {
     cluster.zookeeper.kill();
     cluster[2].kill();
     spared.write(&cluster, 2, 100);
+    // This broker has served no producer yet.
+    assert_ne!(cluster[1].client().producer_id(), spared.id);
     // Its leader may not stop waiting for broker 2 until a smaller ISR is stored.
     let mut producer = cluster[3].client();
     let batch = hit.next(10, 100).encode();

@@ -1,6 +1,7 @@
 //! Several brokers around a real ZooKeeper.
 
 mod admin;
+mod disks;
 mod elections;
 mod faults;
 mod growing;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use kafka_protocol::ResponseError::{
-    NotEnoughReplicas, NotLeaderOrFollower, OutOfOrderSequenceNumber,
+    NotCoordinator, NotEnoughReplicas, NotLeaderOrFollower, OutOfOrderSequenceNumber,
 };
 use kafka_protocol::messages::*;
 
@@ -227,4 +227,42 @@ fn producers_and_groups_carry_on_with_the_next_leader() {
     }
     writer.assert_kept(&cluster);
     cluster.stop_and_compare_replicas(&["kept", "__consumer_offsets"]);
+}
+
+#[test]
+fn a_new_leader_waits_for_the_first_batch_of_a_producer_that_it_does_not_know() {
+    let mut cluster = Cluster::new(&[1, 1, 1]).started();
+    let mut writer = Writer::to(&cluster, "ordered", &[&[2, 1, 3]], &[]);
+    let batches = [writer.next(10, 100), writer.next(10, 100)];
+    // The first went down with the old leader, and the producer does not know that yet.
+    cluster[2].kill();
+    let mut client = cluster.leader(&writer.topic, 0);
+    let mut send = |index: usize| {
+        let answer = client.produce(&writer.topic, 0, &batches[index]);
+        (answer.error_code, answer.base_offset)
+    };
+    assert_eq!(
+        [send(1), send(0), send(1)],
+        [(NotEnoughReplicas.code(), -1), (0, 0), (0, 10)]
+    );
+    writer.assert_kept(&cluster);
+}
+
+#[test]
+fn a_coordinator_that_cannot_commit_lets_its_members_go_and_later_has_what_the_log_has() {
+    let settings = ["offsets.topic.num.partitions=1"];
+    let mut cluster = Cluster::new(&[1, 1, 1]).with(&settings).started();
+    let topic = cluster.create_topic("read", &[&[1]], &[]);
+    cluster.coordinator("group");
+    cluster.move_leaders("__consumer_offsets", &[1]);
+    let mut client = cluster[cluster.coordinator("group")].client();
+    cluster[3].freeze();
+    let answer = client.call(&requests::offset_commit("group", &topic, [(0, 7)]));
+    assert_eq!(
+        answer.topics[0].partitions[0].error_code,
+        NotCoordinator.code()
+    );
+    cluster[3].thaw();
+    let mut client = cluster[cluster.coordinator("group")].client();
+    assert_eq!(client.committed("group", &topic, 0), 7);
 }

@@ -76,6 +76,19 @@ impl Disk {
             .arg(self.path()));
     }
 
+    /// Writes hang until the result is dropped.
+    #[must_use]
+    pub fn freeze(&self) -> impl Drop {
+        struct Frozen(PathBuf);
+        impl Drop for Frozen {
+            fn drop(&mut self) {
+                let _ = as_root("fsfreeze").arg("--unfreeze").arg(&self.0).output();
+            }
+        }
+        run(as_root("fsfreeze").arg("--freeze").arg(self.path()));
+        Frozen(self.path())
+    }
+
     pub fn remount(&self) {
         // The kernel closes a dead process's ring, and the files that it holds, a little after the process.
         super::wait_until("the disk to be free", || {
