@@ -36,6 +36,9 @@ struct Route {
     replicas: Vec<Host>,
 }
 
+/// A consumer's partition, and how far it has read.
+type Position = (Rc<History>, Rc<Cell<i64>>);
+
 pub struct Clients {
     io: Io,
     world: Rc<World>,
@@ -47,8 +50,7 @@ pub struct Clients {
     is_winding_down: Cell<bool>,
     /// The tasks that have yet to finish, by name.
     unfinished: RefCell<Vec<String>>,
-    /// Each consumer's partition and position.
-    positions: RefCell<Vec<(Rc<History>, Rc<Cell<i64>>)>>,
+    positions: RefCell<Vec<Position>>,
     offsets_history: RefCell<Option<Rc<History>>>,
     deletions: RefCell<BTreeSet<TopicId>>,
     batches_made: Cell<u64>,

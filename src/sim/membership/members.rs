@@ -209,14 +209,19 @@ fn a_stop_ends_although_the_store_is_down() {
 }
 
 #[test]
-fn a_running_brokers_id_is_refused_at_once_and_a_dead_ones_is_waited_out() {
+fn a_running_brokers_id_is_refused_at_once_and_a_silent_ones_is_waited_out() {
     let (rig, [first, ..]) = three();
     let began = rig.world.now();
     let refusal = start_as(&rig, 4, 2, None).err().unwrap().to_string();
     assert!(refusal.contains("node.id 2") && refusal.contains("127.0.1.2:9192"));
     assert!(rig.world.now() - began < AT_ONCE && first.sees_all_live());
+    // Its port refuses, so it is known to be gone.
     rig.kill(2);
-    start_as(&rig, 4, 2, None).unwrap();
+    let _heir = start_as(&rig, 4, 2, None).unwrap();
+    assert!(rig.world.now() - began < 2 * AT_ONCE);
+    rig.network.power_off(3);
+    rig.kill(3);
+    start_as(&rig, 2, 3, None).unwrap();
     assert!(rig.world.now() - began > STORE_SESSION - AT_ONCE);
 }
 
