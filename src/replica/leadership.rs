@@ -191,6 +191,13 @@ impl Leadership {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else {
             return false;
         };
+        if follower
+            .progress
+            .is_some_and(|(epoch, _)| epoch < broker_epoch)
+        {
+            // What it reached before a restart says nothing of how far behind it is now.
+            follower.chased = i64::MAX;
+        }
         if follower.progress < Some((broker_epoch, offset)) {
             follower.progress = Some((broker_epoch, offset));
             follower.behind.take_if(|(target, _)| offset >= *target);
@@ -204,10 +211,24 @@ impl Leadership {
         true
     }
 
+    /// Stops waiting for followers outside the ISR that could not join it, such as stopping ones.
+    pub fn await_only_live(&mut self, members: &Members) {
+        for follower in self.followers.iter_mut().filter(|it| it.awaited_ticks > 0) {
+            if members
+                .brokers
+                .get(&follower.id)
+                .is_none_or(|it| it.status != BrokerStatus::Live)
+            {
+                follower.awaited_ticks = 0;
+            }
+        }
+    }
+
     /// A follower's log takes no appends, so there is no point in waiting for it.
     pub fn on_failed(&mut self, id: BrokerId) {
         if let Some(follower) = self.followers.iter_mut().find(|it| it.id == id) {
             follower.behind = Some((follower.offset() + 1, u32::MAX));
+            follower.awaited_ticks = 0;
         }
     }
 

@@ -173,3 +173,17 @@ fn a_follower_that_reports_a_failure_leaves_at_once_and_returns_with_progress() 
     leader.on_progress(C, LIFE, 20, 20);
     assert_eq!(proposed(&mut leader, log(20, 20)), Some(vec![A, B, C]));
 }
+
+#[test]
+fn the_high_watermark_waits_for_no_follower_that_is_stopping_or_has_just_restarted() {
+    let mut leader = leader(&[A, B]);
+    leader.on_progress(B, LIFE, 90, 0);
+    leader.on_progress(C, LIFE, 20, 40);
+    leader.on_progress(C, LIFE, 40, 60);
+    let mut members = members();
+    members.brokers.get_mut(&C).unwrap().status = BrokerStatus::Stopping;
+    leader.await_only_live(&members);
+    assert_eq!(leader.replicated(), 90);
+    leader.on_progress(C, BrokerEpoch(8), 60, 80);
+    assert_eq!(leader.replicated(), 90);
+}

@@ -187,7 +187,11 @@ impl Partition {
 
     /// Brings the high watermark and the ISR up to date. Every input of a leader ends here.
     pub(super) fn review(self: &Rc<Self>) {
-        let Some(replicated) = self.lead(|leadership| leadership.replicated()) else {
+        let replicated = self.lead(|leadership| {
+            leadership.await_only_live(&self.shard.members.borrow());
+            leadership.replicated()
+        });
+        let Some(replicated) = replicated else {
             return;
         };
         self.log.set_replicated(replicated);
