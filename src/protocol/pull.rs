@@ -28,6 +28,8 @@ pub enum Pull {
     Settled(i64),
     Floor(FloorReport),
     Unsubscribe,
+    /// Unsubscribes because the log takes no appends.
+    Failed,
 }
 
 /// What a follower has done to the old end of its log, for good.
@@ -133,6 +135,7 @@ impl Pull {
             1 => Ok(Pull::Settled(frame.try_get_i64()?)),
             2 => Ok(Pull::Unsubscribe),
             3 => Ok(Pull::Floor(take_report(frame)?)),
+            4 => Ok(Pull::Failed),
             _ => Err(DecodeError::UnknownTag(tag)),
         })
     }
@@ -204,6 +207,7 @@ impl ResponseFrames {
                     Pull::Floor(floor) => put_report(frames.item(3, slot), floor),
                     Pull::Settled(offset) => frames.item(1, slot).put_i64(offset),
                     Pull::Unsubscribe => _ = frames.item(2, slot),
+                    Pull::Failed => _ = frames.item(4, slot),
                 }
             }
         });
@@ -290,6 +294,7 @@ mod tests {
             (1, subscribe),
             (2, Pull::Unsubscribe),
             (1, Pull::Floor(floor)),
+            (3, Pull::Failed),
             (1, Pull::Settled(44)),
         ];
         let mut frames = ResponseFrames::default();

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::Replication;
 use super::link::Link;
-use super::throttle::{self, Gate};
-use crate::io::{Handle, Io, Signal, Slices};
+use super::throttle::Gate;
+use crate::io::{Handle, Signal, Slices};
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId};
 use crate::net::Frame;
 use crate::protocol::{Ending, Feed, FloorOrder, FloorReport, Pull, ResponseFrames};
@@ -157,6 +157,14 @@ impl Feeder {
                 }
             }
             Pull::Unsubscribe => drop(self.subscriptions.borrow_mut().remove(&slot)),
+            Pull::Failed => {
+                let subscription = self.subscriptions.borrow_mut().remove(&slot);
+                if let Some(subscription) =
+                    subscription.filter(|it| it.partition.leads_in(it.epoch))
+                {
+                    subscription.partition.on_follower_failed(self.follower);
+                }
+            }
         }
     }
 
@@ -268,7 +276,7 @@ impl Feeder {
                 self.gate.hold(subscription.slot, next);
                 continue;
             }
-            match subscription.read(&self.shard.io, allowance).await {
+            match subscription.read(allowance).await {
                 Ok(Some(feed)) => {
                     if let Feed::Records { records, .. } = &feed {
                         bytes += records.len();
@@ -295,18 +303,13 @@ impl Subscription {
     /// `allowance` is what the throttle lets through, if it applies.
     async fn read(
         self: &Rc<Self>,
-        io: &Io,
         allowance: Option<usize>,
     ) -> Result<Option<Feed<Slices>>, Ending> {
         let log = &self.partition.log;
         let read = match self.next_offset.get() {
             Some(offset) if self.partition.leads_in(self.epoch) => {
                 let max_bytes = PARTITION_BYTES.min(allowance.unwrap_or(usize::MAX));
-                let mut read = log.read_settled(offset, max_bytes).await;
-                if let (Ok(read), Some(_)) = (&mut read, allowance) {
-                    throttle::trim(io, read).await;
-                }
-                Some((offset, read))
+                Some((offset, log.read_settled(offset, max_bytes).await))
             }
             _ => None,
         };

@@ -12,9 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::Replication;
 use crate::config::Side;
-use crate::io::{Io, ShardId};
-use crate::log::Read;
-use crate::records;
+use crate::io::ShardId;
 use crate::shard::{Shard, Tap};
 
 const ACCOUNTANT: ShardId = ShardId(0);
@@ -81,20 +79,6 @@ pub fn pay(shard: &Shard, side: Side, bytes: usize) -> impl Future<Output = ()> 
         }
     };
     shard.mesh.call(ACCOUNTANT, pay)
-}
-
-/// Drops a last batch that the limit has cut short. It would be sent again, and charged twice.
-pub async fn trim(io: &Io, read: &mut Read) {
-    if read.next_offset.is_none()
-        && read.records.len() > read.first_batch_bytes
-        && let Ok(bytes) = read.records.load(io).await
-    {
-        let whole = records::batches(&bytes)
-            .flatten()
-            .map(|(header, _)| header.size());
-        read.records
-            .truncate(read.first_batch_bytes.max(whole.sum()));
-    }
 }
 
 /// Holds back the throttled subscriptions of a leader's connection, while its others go on.

@@ -29,14 +29,15 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_millis(400);
 const LOOKUP_PAUSE: Duration = Duration::from_millis(100);
 const BACKOFF_MAX_MS: u64 = 500;
 
-type Position = (Rc<History>, Rc<Cell<i64>>);
-
 #[derive(Clone)]
 struct Route {
     leader: Host,
     leader_epoch: i32,
     replicas: Vec<Host>,
 }
+
+/// A consumer's partition, and how far it has read.
+type Position = (Rc<History>, Rc<Cell<i64>>);
 
 pub struct Clients {
     io: Io,
@@ -49,7 +50,6 @@ pub struct Clients {
     is_winding_down: Cell<bool>,
     /// The tasks that have yet to finish, by name.
     unfinished: RefCell<Vec<String>>,
-    /// Each consumer's partition and position.
     positions: RefCell<Vec<Position>>,
     offsets_history: RefCell<Option<Rc<History>>>,
     deletions: RefCell<BTreeSet<TopicId>>,

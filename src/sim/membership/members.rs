@@ -215,6 +215,7 @@ fn a_running_brokers_id_is_refused_a_dead_ones_is_taken_and_a_silent_ones_is_wai
     let refusal = start_as(&rig, 4, 2, None).err().unwrap().to_string();
     assert!(refusal.contains("node.id 2") && refusal.contains("127.0.1.2:9192"));
     assert!(rig.world.now() - began < AT_ONCE && first.sees_all_live());
+    // Its port refuses, so it is known to be gone.
     rig.kill(2);
     let _second = start_as(&rig, 4, 2, None).unwrap();
     assert!(rig.world.now() - began < SECOND);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod configs;
+mod disks;
 mod elections;
 mod faults;
 mod growing;
