@@ -93,7 +93,7 @@ fn a_disk_that_dies_takes_only_its_own_partitions_until_it_is_back() {
     let [lost, kept] =
         [&dying, broker.data()].map(|dir| described(&mut client, dir, "plain").unwrap());
     assert_eq!((lost.len(), kept.len()), (2, 2));
-    for topic in [&flushed, &plain] {
+    for topic in [&plain, &flushed] {
         (0..4).for_each(|index| client.append(topic, index, &records(5)));
     }
 
