@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::Context;
 use crate::coordinator;
-use crate::group::Join;
+use crate::group::{Client, Join};
 
 const NULL_PROTOCOL_VERSION: i16 = 7;
 
@@ -13,8 +13,10 @@ pub(super) async fn handle(cx: Context, request: JoinGroupRequest) -> JoinGroupR
     let join = Join {
         request,
         version: cx.version,
-        client_id: cx.client_id,
-        client_host: cx.peer.ip(),
+        client: Client {
+            id: cx.client_id,
+            host: cx.peer.ip(),
+        },
         nonce: Uuid::new_v4(),
     };
     let mut response = coordinator::ask(&cx.node.shard, join).await;

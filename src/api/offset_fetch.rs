@@ -1,6 +1,5 @@
 //! OffsetFetch. From version 8 one request may name several groups.
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics,
 };
@@ -11,14 +10,10 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::Context;
-use crate::coordinator;
+use super::groups::ask_each;
 use crate::group::Fetch;
-use crate::group::limits::FETCH_BYTES_MAX;
 
 const BATCHED_VERSION: i16 = 8;
-
-/// Groups answered before the shard's other work gets a turn.
-const GROUPS_PER_TURN: usize = 64;
 
 pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version >= BATCHED_VERSION {
@@ -41,31 +36,13 @@ pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFe
         .with_topics(answer.topics.into_iter().map(unbatched).collect())
 }
 
-/// A short request can ask for the same offsets many times over, so the answers are counted.
 async fn fetch_groups(
     cx: &Context,
     groups: Vec<OffsetFetchRequestGroup>,
 ) -> Vec<OffsetFetchResponseGroup> {
-    let shard = &cx.node.shard;
-    let mut answers = Vec::with_capacity(groups.len());
-    let mut bytes = 0;
-    for request in groups {
-        let fetch = Fetch {
-            request,
-            version: cx.version,
-        };
-        let answer = if bytes > FETCH_BYTES_MAX {
-            fetch.refuse(ResponseError::InvalidRequest)
-        } else {
-            coordinator::ask(shard, fetch).await
-        };
-        bytes += Fetch::size(&answer);
-        answers.push(answer);
-        if answers.len().is_multiple_of(GROUPS_PER_TURN) {
-            shard.io.yield_now().await;
-        }
-    }
-    answers
+    let version = cx.version;
+    let fetches = groups.into_iter().map(|request| Fetch { request, version });
+    ask_each(&cx.node.shard, fetches, Fetch::size).await
 }
 
 fn unbatched(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {

@@ -45,6 +45,8 @@ apis! {
     Heartbeat 0..=4, heartbeat;
     LeaveGroup 0..=5, leave_group;
     SyncGroup 0..=5, sync_group;
+    DescribeGroups 0..=6, describe_groups;
+    ListGroups 0..=5, list_groups;
     ApiVersions 0..=5, api_versions;
     CreateTopics 2..=7, create_topics;
     DeleteTopics 1..=6, delete_topics;
@@ -55,13 +57,17 @@ apis! {
     AlterConfigs 0..=2, alter_configs;
     DescribeLogDirs 1..=5, describe_log_dirs;
     CreatePartitions 0..=3, create_partitions;
+    DeleteGroups 0..=3, delete_groups;
     ElectLeaders 0..=2, elect_leaders;
     IncrementalAlterConfigs 0..=1, incremental_alter_configs;
     AlterPartitionReassignments 0..=1, alter_partition_reassignments;
     ListPartitionReassignments 0..=0, list_partition_reassignments;
+    OffsetDelete 0..=0, offset_delete;
     DescribeCluster 0..=2, describe_cluster;
     ListConfigResources 0..=1, list_config_resources;
     DescribeTopicPartitions 0..=0, describe_topic_partitions;
+    ConsumerGroupHeartbeat 0..=1, consumer_group_heartbeat;
+    ConsumerGroupDescribe 0..=1, consumer_group_describe;
 }
 
 pub fn is_served(header: &RequestHeader) -> bool {

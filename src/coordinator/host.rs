@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use futures::future::select;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
 use slab::Slab;
 
 use super::input;
-use crate::group::{Effects, Groups, Input, Reply, Request, Ticket};
+use crate::group::{Effects, Filter, Groups, Input, Reply, Request, Ticket};
 use crate::io::Signal;
 use crate::log::LogError;
 use crate::metadata::{LeaderEpoch, TopicId};
@@ -98,13 +99,12 @@ impl Host {
 
     /// Must be awaited to its end, or the caller's place is never freed.
     pub async fn serve(&self, request: Request) -> Reply {
-        let mut refusal = Some(request.refuse(ResponseError::NotCoordinator));
         let key = self
             .state
             .borrow_mut()
             .callers
             .insert(Caller::Waiting(None));
-        self.run(|groups, input, out| groups.on_request(input, Ticket(key), request, out));
+        self.run(|groups, input, out| groups.on_request(input, Ticket(key), &request, out));
         poll_fn(|context| {
             let callers = &mut self.state.borrow_mut().callers;
             match std::mem::replace(&mut callers[key], Caller::Waiting(None)) {
@@ -113,7 +113,7 @@ impl Host {
                     Poll::Ready(reply)
                 }
                 Caller::Waiting(_) if !self.is_serving() => {
-                    Poll::Ready(refusal.take().expect("it is answered once"))
+                    Poll::Ready(request.refuse(ResponseError::NotCoordinator))
                 }
                 Caller::Waiting(_) => {
                     callers[key] = Caller::Waiting(Some(context.waker().clone()));
@@ -126,6 +126,19 @@ impl Host {
 
     pub fn on_topic_deleted(&self, topic: TopicId) {
         self.run(|groups, input, out| groups.on_topic_deleted(input, topic, out));
+    }
+
+    pub fn list(&self, filter: &Filter) -> Vec<ListedGroup> {
+        self.state.borrow().groups.list(filter)
+    }
+
+    /// Removes the offsets that have expired, a few groups in each turn.
+    pub async fn sweep(&self) {
+        let mut next = Some(0);
+        while let Some(from) = next.take() {
+            self.run(|groups, input, out| next = groups.sweep(input, from, out));
+            self.shard.io.yield_now().await;
+        }
     }
 
     /// Runs one event and all that follows from it at once. With one replica an append is committed

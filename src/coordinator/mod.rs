@@ -1,7 +1,8 @@
 //! The group coordinator: runs [`Groups`](crate::group::Groups) over the log of `__consumer_offsets`.
 //!
 //! A group lives on the shard that leads its partition of that topic. A partition is read from its
-//! log when one of its groups is first asked for in a leader epoch, and until then costs nothing.
+//! log when one of its groups is first asked for in a leader epoch, or when offsets are next
+//! checked for expiry. One with an empty log costs nothing.
 
 mod host;
 mod load;
@@ -13,13 +14,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::select;
+use futures::future::{join_all, select};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use self::host::Host;
-use crate::group::{Exchange, Input, Reply, Request, Topics, partition_for};
-use crate::io::Signal;
-use crate::metadata::{LeaderEpoch, OFFSETS_TOPIC, PartitionId, Topic, TopicId};
+use crate::group::{Exchange, Filter, GroupSettings, Input, Reply, Request, Topics, partition_for};
+use crate::io::{ShardId, Signal};
+use crate::metadata::{LeaderEpoch, OFFSETS_TOPIC, PartitionId, Topic, TopicId, TopicName};
 use crate::shard::{Partition, Shard};
 
 /// Requests wait for a load this long from its start. After that, clients are told to retry.
@@ -50,6 +52,21 @@ pub async fn ask<R: Exchange>(shard: &Shard, request: R) -> R::Response {
     R::response(route(shard, request.into()).await)
 }
 
+/// The groups that this broker coordinates, on all its shards.
+pub async fn list(shard: &Shard, filter: &Filter) -> Result<Vec<ListedGroup>, ResponseError> {
+    let calls = ShardId::all(shard.mesh.shard_count()).map(|owner| {
+        let filter = filter.clone();
+        let list =
+            move |coordinator: Rc<Coordinator>| async move { coordinator.list(&filter).await };
+        shard.mesh.call(owner, list)
+    });
+    let mut groups = Vec::new();
+    for listed in join_all(calls).await {
+        groups.append(&mut listed?);
+    }
+    Ok(groups)
+}
+
 async fn route(shard: &Shard, request: Request) -> Reply {
     let home = shard.route_by_name(OFFSETS_TOPIC).and_then(|route| {
         let index = partition_for(request.group_id(), route.topic.partitions.len());
@@ -76,11 +93,14 @@ async fn route(shard: &Shard, request: Request) -> Reply {
 
 impl Coordinator {
     pub fn new(shard: Rc<Shard>) -> Rc<Self> {
-        Rc::new(Self {
+        let coordinator = Rc::new(Self {
             shard,
             partitions: RefCell::default(),
             load_ended: Signal::default(),
-        })
+        });
+        let io = &coordinator.shard.io;
+        io.spawn(coordinator.clone().expire_offsets());
+        coordinator
     }
 
     /// Call it once the topic's route is gone, and before a new topic of that name has one.
@@ -89,6 +109,43 @@ impl Coordinator {
             // The others look for deleted topics when they have loaded.
             if let Slot::Serving(host) = slot {
                 host.on_topic_deleted(topic);
+            }
+        }
+    }
+
+    /// The partitions that this shard leads, and that may have groups.
+    fn in_use(&self) -> Vec<PartitionId> {
+        let route = self.shard.route_by_name(OFFSETS_TOPIC);
+        let ids = route.iter().flat_map(|route| route.topic.partition_ids());
+        let led = ids.filter_map(|id| self.shard.partition(id).filter(|it| it.is_leader()));
+        let used = led.filter(|it| {
+            it.log.log_end().offset > 0 || self.slot((it.id, it.leader_epoch())).is_some()
+        });
+        used.map(|partition| partition.id).collect()
+    }
+
+    async fn list(self: &Rc<Self>, filter: &Filter) -> Result<Vec<ListedGroup>, ResponseError> {
+        let mut groups = Vec::new();
+        for host in join_all(self.in_use().into_iter().map(|id| self.host(id))).await {
+            match host {
+                Ok(host) => groups.append(&mut host.list(filter)),
+                Err(ResponseError::NotCoordinator) => {}
+                Err(error) => return Err(error),
+            }
+            self.shard.io.yield_now().await;
+        }
+        Ok(groups)
+    }
+
+    /// A partition that is slow to load is left until the next time.
+    async fn expire_offsets(self: Rc<Self>) {
+        let interval = self.shard.config.group.offsets_retention_check_interval;
+        loop {
+            self.shard.io.sleep(interval).await;
+            for id in self.in_use() {
+                if let Ok(host) = self.host(id).await {
+                    host.sweep().await;
+                }
             }
         }
     }
@@ -174,6 +231,7 @@ fn input(shard: &Shard) -> Input<'_> {
         now: shard.io.now(),
         wall_ms: shard.io.wall_ms(),
         topics: shard,
+        settings: shard,
     }
 }
 
@@ -184,5 +242,20 @@ impl Topics for Shard {
 
     fn with_id(&self, id: TopicId) -> Option<Arc<Topic>> {
         self.route_by_id(id).map(|route| route.topic.clone())
+    }
+
+    fn version(&self) -> u64 {
+        self.route_table().version()
+    }
+
+    fn created_after(&self, serial: u64) -> Option<(u64, TopicName)> {
+        self.route_table().created_after(serial)
+    }
+}
+
+impl GroupSettings for Shard {
+    fn duration(&self, group_id: &str, key: &str) -> Option<Duration> {
+        let millis = self.settings().of_group(group_id).get(key)?.parse();
+        millis.ok().map(Duration::from_millis)
     }
 }

@@ -9,8 +9,8 @@ use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 
-use super::classic::Classic;
 use super::limits::{COMMIT_BYTES_MAX, TOPIC_BYTES};
+use super::membership::Membership;
 use super::message::error_code;
 use super::record::{Change, Committed, STRING_BYTES_MAX};
 use super::step::{Step, Then};
@@ -32,6 +32,9 @@ pub struct Plan {
 
 impl Commit {
     pub(super) fn plan(&self, input: Input<'_>, config: &GroupConfig) -> Plan {
+        // Only versions 2 to 4 can ask for one.
+        let retention_ms = Some(self.request.retention_time_ms).filter(|ms| *ms != -1);
+        let expiry_ms = retention_ms.map(|ms| input.wall_ms.saturating_add(ms));
         let mut changes = Vec::new();
         let mut names_a_partition = false;
         let mut topics = Vec::with_capacity(self.request.topics.len());
@@ -56,7 +59,7 @@ impl Commit {
                     return Err(ResponseError::UnknownTopicOrPartition);
                 }
                 names_a_partition = true;
-                changes.push(change(topic, partition, input.wall_ms, config)?);
+                changes.push(change(topic, partition, input.wall_ms, expiry_ms, config)?);
                 Ok(())
             }));
         }
@@ -102,16 +105,20 @@ impl Plan {
         step: &mut Step<'_>,
         ticket: Ticket,
         commit: &Commit,
-        classic: &mut Classic,
+        membership: &mut Membership,
         stored: &Stored,
     ) {
-        let allowed = classic
-            .on_commit(step, &commit.request)
+        let partitions = self.changes.iter().filter_map(Change::committed);
+        let allowed = membership
+            .on_commit(step, commit, partitions.map(|(_, id)| id))
             .and_then(|()| self.check_size(step, &commit.request.group_id, stored));
         if allowed.is_err() || self.changes.is_empty() {
             step.reply(ticket, self.give_up(allowed));
         } else {
-            step.write(self.changes, Then::Commit(ticket, self.response));
+            step.write(
+                self.changes,
+                Then::Reply(ticket, Reply::Commit(self.response)),
+            );
         }
     }
 
@@ -204,6 +211,7 @@ fn change(
     topic: &Topic,
     partition: &OffsetCommitRequestPartition,
     wall_ms: i64,
+    expiry_ms: Option<i64>,
     config: &GroupConfig,
 ) -> Result<Change, ResponseError> {
     let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
@@ -218,6 +226,7 @@ fn change(
         leader_epoch: partition.committed_leader_epoch,
         metadata: copy_text(metadata),
         timestamp_ms: wall_ms,
+        expiry_ms,
     };
     Ok(Change::Offset {
         topic: topic.name.clone(),

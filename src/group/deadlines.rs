@@ -33,6 +33,10 @@ impl<K: Ord + Clone> Deadlines<K> {
         }
     }
 
+    pub fn contains(&self, key: &K) -> bool {
+        self.by_key.contains_key(key)
+    }
+
     pub fn first(&self) -> Option<Instant> {
         self.by_time.first().map(|(at, _)| *at)
     }

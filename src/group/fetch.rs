@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
 };
 
-use super::limits::{FETCH_BYTES_MAX, OFFSET_BYTES};
+use super::limits::{OFFSET_BYTES, REPLY_BYTES_MAX};
 use super::record::Committed;
 use super::stored::Stored;
 use super::{Fetch, Topics, copy_text};
@@ -40,13 +40,13 @@ impl Fetch {
         answers.append(&mut unknown_ids);
         let answer = self.response(answers);
         // Only a request that repeats partitions can get this far.
-        if Self::size(&answer) > FETCH_BYTES_MAX {
+        if Self::size(&answer) > REPLY_BYTES_MAX {
             return self.refuse(ResponseError::InvalidRequest);
         }
         answer
     }
 
-    /// What an answer counts against `FETCH_BYTES_MAX`.
+    /// What an answer counts against `REPLY_BYTES_MAX`.
     pub fn size(answer: &OffsetFetchResponseGroup) -> usize {
         let partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
         let metadata =
@@ -54,7 +54,7 @@ impl Fetch {
         metadata.map(|metadata| OFFSET_BYTES + metadata.len()).sum()
     }
 
-    pub fn refuse(&self, error: ResponseError) -> OffsetFetchResponseGroup {
+    pub(super) fn refuse(&self, error: ResponseError) -> OffsetFetchResponseGroup {
         if self.version >= GROUP_ERROR_VERSION {
             return self.response(Vec::new()).with_error_code(error.code());
         }

@@ -2,26 +2,42 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use kafka_protocol::messages::{
-    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
-    LeaveGroupResponse, OffsetCommitRequest, OffsetCommitResponse, SyncGroupRequest,
-    SyncGroupResponse,
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupId, HeartbeatRequest,
+    HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    SyncGroupRequest, SyncGroupResponse, consumer_group_describe_response,
+    describe_groups_response,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::Append;
-use crate::metadata::{Topic, TopicId};
+use super::consumer::Denial;
+use super::limits::ID_BYTES_MAX;
+use super::{Append, commit, copy_text};
+use crate::metadata::{Topic, TopicId, TopicName};
+
+type DescribedClassic = describe_groups_response::DescribedGroup;
+type DescribedConsumer = consumer_group_describe_response::DescribedGroup;
 
 /// The topics that exist now.
 pub trait Topics {
     fn named(&self, name: &str) -> Option<Arc<Topic>>;
     fn with_id(&self, id: TopicId) -> Option<Arc<Topic>>;
+    /// Changes whenever a topic is created, grown or deleted.
+    fn version(&self) -> u64;
+    /// The topic with the next serial number. Those rise from 1 as topics appear.
+    fn created_after(&self, serial: u64) -> Option<(u64, TopicName)>;
+}
+
+/// What administrators have set for single groups.
+pub trait GroupSettings {
+    fn duration(&self, group_id: &str, key: &str) -> Option<Duration>;
 }
 
 /// The world outside, at the moment of an event.
@@ -30,6 +46,7 @@ pub struct Input<'a> {
     pub now: Instant,
     pub wall_ms: i64,
     pub topics: &'a dyn Topics,
+    pub settings: &'a dyn GroupSettings,
 }
 
 /// The work that events leave for the caller.
@@ -53,14 +70,36 @@ pub enum Request {
     Leave(LeaveGroupRequest),
     Commit(Commit),
     Fetch(Fetch),
+    ConsumerHeartbeat(ConsumerHeartbeat),
+    Describe(Describe),
+    DescribeConsumer(DescribeConsumer),
+    Delete(Delete),
+    DeleteOffsets(OffsetDeleteRequest),
+}
+
+/// Who sent a request.
+#[derive(Debug)]
+pub struct Client {
+    pub id: StrBytes,
+    pub host: IpAddr,
+}
+
+impl Client {
+    pub(super) fn id(&self) -> StrBytes {
+        copy_text(&self.id[..self.id.floor_char_boundary(ID_BYTES_MAX)])
+    }
+
+    /// As Java prints an address, which is what Kafka's tools show.
+    pub(super) fn host(&self) -> StrBytes {
+        format!("/{}", self.host).into()
+    }
 }
 
 #[derive(Debug)]
 pub struct Join {
     pub request: JoinGroupRequest,
     pub version: i16,
-    pub client_id: StrBytes,
-    pub client_host: IpAddr,
+    pub client: Client,
     /// Makes the member's id unique, if it needs one.
     pub nonce: Uuid,
 }
@@ -71,11 +110,30 @@ pub struct Commit {
     pub version: i16,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fetch {
     pub request: OffsetFetchRequestGroup,
     pub version: i16,
 }
+
+#[derive(Debug)]
+pub struct ConsumerHeartbeat {
+    /// With a member id, even where its version leaves that to the broker.
+    pub request: ConsumerGroupHeartbeatRequest,
+    pub client: Client,
+}
+
+#[derive(Debug)]
+pub struct Describe {
+    pub group_id: GroupId,
+    pub version: i16,
+}
+
+#[derive(Debug)]
+pub struct DescribeConsumer(pub GroupId);
+
+#[derive(Debug)]
+pub struct Delete(pub GroupId);
 
 /// The answer to the [`Request`] of the same name.
 #[derive(Debug, PartialEq)]
@@ -86,6 +144,11 @@ pub enum Reply {
     Leave(LeaveGroupResponse),
     Commit(OffsetCommitResponse),
     Fetch(OffsetFetchResponseGroup),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatResponse),
+    Describe(DescribedClassic),
+    DescribeConsumer(DescribedConsumer),
+    Delete(Result<(), ResponseError>),
+    DeleteOffsets(OffsetDeleteResponse),
 }
 
 /// One kind of [`Request`], paired with its kind of [`Reply`].
@@ -124,6 +187,15 @@ exchange!(Heartbeat, HeartbeatRequest, HeartbeatResponse);
 exchange!(Leave, LeaveGroupRequest, LeaveGroupResponse);
 exchange!(Commit, Commit, OffsetCommitResponse);
 exchange!(Fetch, Fetch, OffsetFetchResponseGroup);
+exchange!(
+    ConsumerHeartbeat,
+    ConsumerHeartbeat,
+    ConsumerGroupHeartbeatResponse
+);
+exchange!(Describe, Describe, DescribedClassic);
+exchange!(DescribeConsumer, DescribeConsumer, DescribedConsumer);
+exchange!(Delete, Delete, Result<(), ResponseError>);
+exchange!(DeleteOffsets, OffsetDeleteRequest, OffsetDeleteResponse);
 
 impl Request {
     pub fn group_id(&self) -> &StrBytes {
@@ -134,6 +206,10 @@ impl Request {
             Self::Leave(request) => &request.group_id,
             Self::Commit(commit) => &commit.request.group_id,
             Self::Fetch(fetch) => &fetch.request.group_id,
+            Self::ConsumerHeartbeat(beat) => &beat.request.group_id,
+            Self::Describe(describe) => &describe.group_id,
+            Self::DescribeConsumer(DescribeConsumer(id)) | Self::Delete(Delete(id)) => id,
+            Self::DeleteOffsets(request) => &request.group_id,
         }
     }
 
@@ -143,17 +219,53 @@ impl Request {
         match self {
             Self::Join(join) => Reply::join_error(join.request.member_id.clone(), error),
             Self::Sync(_) => Reply::sync_error(error),
-            Self::Heartbeat(_) => {
-                Reply::Heartbeat(HeartbeatResponse::default().with_error_code(code))
-            }
+            Self::Heartbeat(_) => Reply::heartbeat(Err(error)),
             Self::Leave(_) => Reply::leave_error(error),
             Self::Commit(commit) => Reply::Commit(commit.refuse(error)),
             Self::Fetch(fetch) => Reply::Fetch(fetch.refuse(error)),
+            Self::ConsumerHeartbeat(_) => Denial::from(error).into_reply(),
+            Self::Describe(describe) => Reply::Describe(
+                DescribedClassic::default()
+                    .with_group_id(describe.group_id.clone())
+                    .with_error_code(code),
+            ),
+            Self::DescribeConsumer(DescribeConsumer(id)) => Reply::DescribeConsumer(
+                DescribedConsumer::default()
+                    .with_group_id(id.clone())
+                    .with_error_code(code),
+            ),
+            Self::Delete(_) => Reply::Delete(Err(error)),
+            Self::DeleteOffsets(_) => Reply::delete_offsets_error(error),
         }
     }
 }
 
 impl Reply {
+    /// For a reply that has waited for a write with this outcome.
+    pub(super) fn unless_failed(self, outcome: Result<(), ResponseError>) -> Self {
+        let Err(error) = outcome else { return self };
+        match self {
+            Self::Join(response) => Self::join_error(response.member_id, error),
+            Self::Sync(_) => Self::sync_error(error),
+            Self::Leave(_) => Self::leave_error(error),
+            Self::Commit(response) => commit::reply(response, outcome),
+            Self::ConsumerHeartbeat(_) => Denial::from(error).into_reply(),
+            Self::Delete(_) => Self::Delete(outcome),
+            Self::DeleteOffsets(_) => Self::delete_offsets_error(error),
+            Self::Heartbeat(_) | Self::Fetch(_) | Self::Describe(_) | Self::DescribeConsumer(_) => {
+                self
+            }
+        }
+    }
+
+    pub(super) fn heartbeat(outcome: Result<(), ResponseError>) -> Self {
+        Self::Heartbeat(HeartbeatResponse::default().with_error_code(error_code(outcome)))
+    }
+
+    pub(super) fn delete_offsets_error(error: ResponseError) -> Self {
+        Self::DeleteOffsets(OffsetDeleteResponse::default().with_error_code(error.code()))
+    }
+
     pub(super) fn join_error(member_id: StrBytes, error: ResponseError) -> Self {
         Self::Join(
             JoinGroupResponse::default()

@@ -1,18 +1,20 @@
 //! What one event sees while it changes one group, and the writes it decides on.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use kafka_protocol::messages::{LeaveGroupResponse, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::record::Change;
-use super::{Fetch, Reply, Ticket};
+use super::{Fetch, GroupSettings, Reply, Ticket, Topics};
 use crate::config::GroupConfig;
 
 pub struct Step<'a> {
+    pub group_id: StrBytes,
     pub now: Instant,
     pub wall_ms: i64,
     pub config: &'a GroupConfig,
+    pub topics: &'a dyn Topics,
+    pub settings: &'a dyn GroupSettings,
     /// How much more the partition may hold.
     pub room_bytes: usize,
     /// Set by whatever is refused for want of room.
@@ -34,6 +36,21 @@ impl Step<'_> {
         self.out_of_room |= bytes > self.room_bytes;
         bytes <= self.room_bytes
     }
+
+    /// For members of the consumer protocol.
+    pub fn session_timeout(&self) -> Duration {
+        let own = self
+            .settings
+            .duration(&self.group_id, "consumer.session.timeout.ms");
+        own.unwrap_or(self.config.consumer.session_timeout)
+    }
+
+    pub fn heartbeat_interval(&self) -> Duration {
+        let own = self
+            .settings
+            .duration(&self.group_id, "consumer.heartbeat.interval.ms");
+        own.unwrap_or(self.config.consumer.heartbeat_interval)
+    }
 }
 
 /// Changes to one group that reach the log together or not at all. With no changes, it only waits
@@ -46,9 +63,18 @@ pub struct Write {
 /// What is waiting for a write.
 pub enum Then {
     Nothing,
-    Commit(Ticket, OffsetCommitResponse),
+    /// Its tombstones remove only what no client can see, so the memory goes even if the disk is
+    /// full. The next load finds the same leftovers and writes them again.
+    Discard,
+    /// Sent as it is, or with the write's error.
+    Reply(Ticket, Reply),
     Fetch(Ticket, Fetch),
-    Leave(Ticket, LeaveGroupResponse),
+    /// It is the consumer group's one write.
+    Backlog,
+    /// It removes the last of the group's offsets, and the group is to follow.
+    Delete(Option<Ticket>),
+    /// The group has more offsets than one write removes.
+    DeleteMore(Ticket),
     /// Hands out the leader's assignment.
     Assign {
         generation: i32,

@@ -1,4 +1,4 @@
-//! What the log says about one group. Only applying a record changes it, live or in replay.
+//! One group's offsets and last classic generation. Only applying a record changes it, live or in replay.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -47,6 +47,8 @@ impl Stored {
                 self.metadata.clone_from(metadata);
                 TopicsDelta::default()
             }
+            // The live group is ahead of these.
+            Change::Consumer(..) => TopicsDelta::default(),
         }
     }
 
@@ -110,6 +112,13 @@ impl Stored {
 
     pub fn topics(&self) -> &BTreeMap<TopicName, TopicOffsets> {
         &self.topics
+    }
+
+    pub fn all_offsets(&self) -> impl Iterator<Item = (&TopicName, i32, &Committed)> {
+        self.topics.iter().flat_map(|(name, offsets)| {
+            let partitions = offsets.partitions.iter();
+            partitions.map(move |(index, committed)| (name, *index, committed))
+        })
     }
 
     /// The offsets committed for this very topic, and not for an earlier one of its name.

@@ -14,7 +14,7 @@ pub use header::{RequestHeader, ResponseFrames};
 pub use leaders::LeaderHint;
 pub use produce::{PRODUCE_ENTRIES_MAX, ProduceError, ProduceRequest, Produced};
 pub use pull::{Ending, Feed, FloorOrder, FloorReport, Pull};
-pub use wire::DecodeError;
+pub use wire::{DecodeError, Reader, Writer};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;

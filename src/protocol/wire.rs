@@ -84,18 +84,24 @@ impl Reader<'_> {
         name.map(TopicKey::Name).map_err(|_| DecodeError::NotUtf8)
     }
 
-    pub fn skip_tagged_fields(&mut self) -> Result<(), DecodeError> {
+    /// Reads past the tagged fields, and returns the one that is `wanted` if it is there.
+    pub fn tagged_field(&mut self, wanted: usize) -> Result<Option<Bytes>, DecodeError> {
+        let mut found = None;
         if self.flexible {
             for _ in 0..self.varint()? {
-                self.varint()?;
-                let size = self.varint()? as usize;
+                let (tag, size) = (self.varint()? as usize, self.varint()? as usize);
                 if size > self.bytes.len() {
                     return Err(DecodeError::Truncated);
                 }
-                self.bytes.advance(size);
+                let field = self.bytes.split_to(size);
+                found = (tag == wanted).then_some(field).or(found);
             }
         }
-        Ok(())
+        Ok(found)
+    }
+
+    pub fn skip_tagged_fields(&mut self) -> Result<(), DecodeError> {
+        self.tagged_field(usize::MAX).map(drop)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which shard owns each partition. Every shard has its own table of these.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -48,6 +49,10 @@ pub struct Routes {
     by_name: FxHashMap<TopicName, Arc<Route>>,
     by_id: FxHashMap<TopicId, Arc<Route>>,
     partition_count: usize,
+    version: u64,
+    /// The version in which each topic appeared, and the reverse.
+    serials: FxHashMap<TopicId, u64>,
+    by_serial: BTreeMap<u64, TopicName>,
 }
 
 impl Routes {
@@ -75,17 +80,36 @@ impl Routes {
         self.partition_count
     }
 
+    /// Rises whenever a topic appears, goes, or changes its number of partitions.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The first topic that appeared after `version`, and when.
+    pub fn created_after(&self, version: u64) -> Option<(u64, TopicName)> {
+        let (serial, name) = self.by_serial.range(version + 1..).next()?;
+        Some((*serial, name.clone()))
+    }
+
     pub(super) fn insert(&mut self, route: Arc<Route>) {
-        self.remove(route.topic.id);
-        self.partition_count += route.owners.len();
-        self.by_name.insert(route.topic.name.clone(), route.clone());
-        self.by_id.insert(route.topic.id, route);
+        let (topic, count) = (&route.topic, route.owners.len());
+        self.by_name.insert(topic.name.clone(), route.clone());
+        let old = self.by_id.insert(topic.id, route.clone());
+        let old_count = old.map(|old| old.owners.len());
+        self.partition_count = self.partition_count + count - old_count.unwrap_or(0);
+        self.version += u64::from(old_count != Some(count));
+        if old_count.is_none() {
+            self.serials.insert(topic.id, self.version);
+            self.by_serial.insert(self.version, topic.name.clone());
+        }
     }
 
     pub(super) fn remove(&mut self, id: TopicId) {
-        if let Some(route) = self.by_id.remove(&id) {
+        if let Some((route, serial)) = self.by_id.remove(&id).zip(self.serials.remove(&id)) {
             self.partition_count -= route.owners.len();
             self.by_name.remove(&route.topic.name);
+            self.by_serial.remove(&serial);
+            self.version += 1;
         }
     }
 }

@@ -12,6 +12,7 @@ mod crashes;
 mod differential;
 mod disks;
 mod fetch;
+mod group_storage;
 mod groups;
 mod layers;
 mod logs;

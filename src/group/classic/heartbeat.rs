@@ -1,37 +1,28 @@
 //! The requests that show a member is alive: Heartbeat, and the membership half of OffsetCommit.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse, OffsetCommitRequest};
+use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
 
 use super::{Classic, Phase};
-use crate::group::message::error_code;
 use crate::group::step::Step;
-use crate::group::{Reply, Ticket};
 
 impl Classic {
     pub fn on_heartbeat(
         &mut self,
-        step: &mut Step<'_>,
-        ticket: Ticket,
+        step: &Step<'_>,
         request: &HeartbeatRequest,
-    ) {
-        let member = self.identify_in(
+    ) -> Result<(), ResponseError> {
+        let id = self.identify_in(
             request.generation_id,
             &request.member_id,
             request.group_instance_id.as_ref(),
-        );
-        let outcome = member.and_then(|id| {
-            self.renew_session(step, &id);
-            if self.phase.takes_joins() {
-                Err(ResponseError::RebalanceInProgress)
-            } else {
-                Ok(())
-            }
-        });
-        step.reply(
-            ticket,
-            Reply::Heartbeat(HeartbeatResponse::default().with_error_code(error_code(outcome))),
-        );
+        )?;
+        self.renew_session(step, &id);
+        if self.phase.takes_joins() {
+            Err(ResponseError::RebalanceInProgress)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether the sender may commit. While a group has members, only they may, and only in the

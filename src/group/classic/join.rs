@@ -6,13 +6,14 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::roster::{Member, Protocol, Terms};
+use super::roster::{Member, Terms};
 use super::{Classic, ParkedJoin, Phase, timeout};
 use crate::config::GroupConfig;
 use crate::group::limits::{
     ID_BYTES_MAX, MEMBER_METADATA_BYTES_MAX, MEMBERS_MAX, NEW_MEMBER_TIMEOUT, PENDING_MEMBER_BYTES,
     PENDING_MEMBERS_MAX, PROTOCOLS_MAX,
 };
+use crate::group::record::Protocol;
 use crate::group::step::Step;
 use crate::group::{Join, Reply, Ticket, copy_bytes, copy_text};
 
@@ -72,28 +73,26 @@ impl Join {
         }
     }
 
-    pub(super) fn new_member_id(&self) -> StrBytes {
-        let prefix = self
-            .request
-            .group_instance_id
-            .as_deref()
-            .unwrap_or(self.short_client_id());
+    pub(in crate::group) fn must_ask_for_id(&self) -> bool {
+        self.request.member_id.is_empty()
+            && self.request.group_instance_id.is_none()
+            && self.version >= MEMBER_ID_REQUIRED_VERSION
+    }
+
+    pub(in crate::group) fn new_member_id(&self) -> StrBytes {
+        let instance_id = self.request.group_instance_id.clone();
+        let prefix = instance_id.unwrap_or_else(|| self.client.id());
         format!("{prefix}-{}", self.nonce).into()
     }
 
-    fn new_member(&self) -> Member {
+    pub(in crate::group) fn new_member(&self) -> Member {
         Member {
             instance_id: self.request.group_instance_id.as_deref().map(copy_text),
-            client_id: copy_text(self.short_client_id()),
-            // As Java prints an address, which is what Kafka's tools show.
-            client_host: format!("/{}", self.client_host).into(),
+            client_id: self.client.id(),
+            client_host: self.client.host(),
             terms: self.terms(),
             assignment: Bytes::new(),
         }
-    }
-
-    fn short_client_id(&self) -> &str {
-        &self.client_id[..self.client_id.floor_char_boundary(ID_BYTES_MAX)]
     }
 }
 
@@ -147,9 +146,7 @@ impl Classic {
         if request.member_id.is_empty() {
             return match instance_id.map(|id| self.roster.id_of_instance(id).cloned()) {
                 Some(Some(old_id)) => self.replace_static_member(step, ticket, join, &old_id),
-                None if join.version >= MEMBER_ID_REQUIRED_VERSION => {
-                    self.hand_out_id(step, ticket, join)
-                }
+                _ if join.must_ask_for_id() => self.hand_out_id(step, ticket, join),
                 _ => self.add_member(step, ticket, join, join.new_member_id()),
             };
         }

@@ -20,7 +20,7 @@ impl Classic {
         }
         // The last one out waits until the log says that the group is empty.
         match step.writes.last_mut() {
-            Some(write) => write.then = Then::Leave(ticket, response),
+            Some(write) => write.then = Then::Reply(ticket, Reply::Leave(response)),
             None => step.reply(ticket, Reply::Leave(response)),
         }
     }

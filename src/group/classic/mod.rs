@@ -4,6 +4,8 @@
 //! Metadata and assignments are opaque bytes. This file holds the state and its stored form; each
 //! sibling handles one request, and `rebalance` moves between the phases.
 
+mod convert;
+mod describe;
 mod heartbeat;
 mod join;
 mod leave;
@@ -20,12 +22,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 pub use self::leave::leave_response;
-use self::roster::{Member, Roster};
+use self::roster::Roster;
+pub use self::roster::{Member, Terms};
 use super::deadlines::Deadlines;
 use super::limits::PENDING_MEMBER_BYTES;
 use super::record::{Change, GroupMetadata};
 use super::step::{Step, Then};
-use super::{Reply, Ticket};
+use super::{Reply, Ticket, timeout};
 
 #[derive(Default)]
 pub struct Classic {
@@ -33,6 +36,8 @@ pub struct Classic {
     /// When the phase stops waiting for joins, or for syncs.
     phase_deadline: Option<Instant>,
     generation: i32,
+    /// When the last member left. Offsets expire counting from then.
+    emptied_ms: i64,
     protocol_type: StrBytes,
     protocol: Option<StrBytes>,
     /// A member, whenever there is one.
@@ -92,7 +97,7 @@ impl Classic {
         self.generation = metadata.generation;
         self.protocol_type = metadata.protocol_type.clone();
         self.protocol = metadata.protocol.clone();
-        self.leader = metadata.leader.clone();
+        self.emptied_ms = metadata.timestamp_ms;
         self.written = Some(metadata.clone());
         for stored in &metadata.members {
             let member = Member::restore(stored, self.protocol.clone().unwrap_or_default());
@@ -100,7 +105,8 @@ impl Classic {
             self.renew_session(step, &stored.member_id);
             self.phase = Phase::Stable;
         }
-        if self.roster.len() > join::members_max(step) {
+        self.leader = metadata.leader.as_ref().or(self.roster.first_id()).cloned();
+        if self.leader != metadata.leader || self.roster.len() > join::members_max(step) {
             self.start_rebalance(step);
         }
     }
@@ -151,19 +157,8 @@ impl Classic {
         member_id: &StrBytes,
         instance_id: Option<&StrBytes>,
     ) -> Result<StrBytes, ResponseError> {
-        if let Some(instance_id) = instance_id {
-            let current = self
-                .roster
-                .id_of_instance(instance_id)
-                .ok_or(ResponseError::UnknownMemberId)?;
-            if current != member_id {
-                return Err(ResponseError::FencedInstanceId);
-            }
-        }
-        self.roster
-            .id(member_id)
-            .cloned()
-            .ok_or(ResponseError::UnknownMemberId)
+        let holder = instance_id.map(|id| self.roster.id_of_instance(id));
+        super::identify(self.roster.id(member_id), member_id, holder)
     }
 
     /// As [`identify`](Self::identify), for a request that belongs to a generation.
@@ -214,7 +209,7 @@ impl Classic {
         self.sessions.cancel(id);
         let member = self.roster.remove(id);
         if self.is_leader(id) {
-            self.leader = self.roster.iter().next().map(|(id, _)| id.clone());
+            self.leader = self.roster.first_id().cloned();
         }
         member
     }
@@ -222,9 +217,4 @@ impl Classic {
     fn evict(&mut self, step: &mut Step<'_>, id: &StrBytes) {
         self.remove(step, id, ResponseError::UnknownMemberId);
     }
-}
-
-/// A timeout from the wire. A negative one has already run out.
-fn timeout(ms: i32) -> Duration {
-    Duration::from_millis(ms.try_into().unwrap_or(0))
 }

@@ -141,6 +141,7 @@ impl Classic {
         self.protocol = self.roster.elect_protocol();
         if self.roster.is_empty() {
             self.phase = Phase::Empty;
+            self.emptied_ms = step.wall_ms;
             self.phase_deadline = None;
             return self.write(step, self.snapshot(step.wall_ms), Then::Nothing);
         }

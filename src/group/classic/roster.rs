@@ -11,7 +11,8 @@ use kafka_protocol::protocol::StrBytes;
 use super::timeout;
 use crate::group::java_hash;
 use crate::group::limits::MEMBER_BYTES;
-use crate::group::record::MemberMetadata;
+use crate::group::record::{MemberMetadata, Protocol};
+use crate::group::tally::Tally;
 
 pub struct Member {
     pub instance_id: Option<StrBytes>,
@@ -27,12 +28,6 @@ pub struct Terms {
     pub session_timeout_ms: i32,
     /// Most preferred first, each name once.
     pub protocols: Vec<Protocol>,
-}
-
-#[derive(PartialEq)]
-pub struct Protocol {
-    pub name: StrBytes,
-    pub metadata: Bytes,
 }
 
 impl Member {
@@ -95,10 +90,7 @@ impl Member {
 
 impl Terms {
     pub fn bytes(&self) -> usize {
-        let bytes = |protocol: &Protocol| {
-            2 * size_of::<Protocol>() + protocol.name.len() + protocol.metadata.len()
-        };
-        self.protocols.iter().map(bytes).sum()
+        self.protocols.iter().map(Protocol::size).sum()
     }
 }
 
@@ -108,7 +100,7 @@ pub struct Roster {
     /// From instance id to member id.
     instances: BTreeMap<StrBytes, StrBytes>,
     /// How many members offer each protocol.
-    offers: BTreeMap<StrBytes, usize>,
+    offers: Tally<StrBytes>,
     bytes: usize,
 }
 
@@ -116,7 +108,7 @@ impl Roster {
     pub fn insert(&mut self, id: StrBytes, member: Member) {
         self.bytes += member.bytes(&id);
         for protocol in &member.terms.protocols {
-            *self.offers.entry(protocol.name.clone()).or_default() += 1;
+            self.offers.add(protocol.name.clone());
         }
         if let Some(instance_id) = &member.instance_id {
             self.instances.insert(instance_id.clone(), id.clone());
@@ -128,10 +120,7 @@ impl Roster {
         let member = self.members.remove(id)?;
         self.bytes -= member.bytes(id);
         for protocol in &member.terms.protocols {
-            match self.offers.get_mut(&protocol.name) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.offers.remove(&protocol.name)),
-            }
+            self.offers.remove(&protocol.name);
         }
         if let Some(instance_id) = &member.instance_id {
             self.instances.remove(instance_id);
@@ -155,6 +144,10 @@ impl Roster {
     /// The roster's own copy of a member's id.
     pub fn id(&self, id: &StrBytes) -> Option<&StrBytes> {
         self.members.get_key_value(id).map(|(id, _)| id)
+    }
+
+    pub fn first_id(&self) -> Option<&StrBytes> {
+        self.members.keys().next()
     }
 
     pub fn id_of_instance(&self, instance_id: &StrBytes) -> Option<&StrBytes> {
@@ -188,7 +181,7 @@ impl Roster {
     }
 
     pub fn all_offer(&self, protocol: &StrBytes) -> bool {
-        self.offers.get(protocol).copied().unwrap_or(0) == self.len()
+        self.offers.of(protocol) == self.len()
     }
 
     /// Each member votes for its favourite among the protocols that all offer.

@@ -19,29 +19,21 @@ impl Groups {
         }
         for write in &self.unfinished {
             for change in write.changes.iter() {
-                if let Change::Offset {
-                    topic: name,
-                    partition,
-                    value: Some((id, _)),
-                } = change
-                    && *id == topic
+                if let Some((name, id)) = change.committed()
+                    && id.topic == topic
                 {
                     let entry = doomed
                         .entry(write.key)
                         .or_insert_with(|| (name.clone(), BTreeSet::new()));
-                    entry.1.insert(*partition);
+                    entry.1.insert(id.index);
                 }
             }
         }
         for (key, (name, partitions)) in doomed {
-            let tombstone = |partition| Change::Offset {
-                topic: name.clone(),
-                partition,
-                value: None,
-            };
+            let tombstone = |partition| Change::offset_tombstone(&name, partition);
             let tombstones = partitions.into_iter().map(tombstone).collect();
             self.step(key, input, out, |_, step| {
-                step.write(tombstones, Then::Nothing)
+                step.write(tombstones, Then::Discard)
             });
         }
     }

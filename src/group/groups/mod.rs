@@ -2,6 +2,8 @@
 //! the deadlines and the count of bytes held.
 
 mod deleted_topics;
+mod inspect;
+mod removal;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -12,13 +14,15 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use slab::Slab;
 
-use super::classic::Classic;
+pub use self::inspect::Filter;
+use super::consumer::Records;
 use super::deadlines::Deadlines;
-use super::limits::{GROUP_BYTES, GROUPS_MAX, HELD_BYTES_MAX, ID_BYTES_MAX, VACANT_GROUP_TIMEOUT};
+use super::limits::{GROUP_BYTES, GROUPS_MAX, HELD_BYTES_MAX, ID_BYTES_MAX};
+use super::membership::Membership;
 use super::record::Change;
 use super::step::{Step, Then, Write};
 use super::stored::Stored;
-use super::{Append, Effects, Input, RecordError, Reply, commit, copy_text};
+use super::{Append, Effects, Input, RecordError, Reply, copy_text};
 use crate::config::GroupConfig;
 use crate::metadata::{TopicId, TopicName};
 use crate::records::Record;
@@ -50,7 +54,9 @@ type Key = usize;
 struct Group {
     id: StrBytes,
     stored: Stored,
-    classic: Classic,
+    membership: Membership,
+    /// The records of its consumer group, until the load ends.
+    replayed: Records,
     unfinished_writes: usize,
     /// Set while it has no members and no offsets.
     forget_at: Option<Instant>,
@@ -84,22 +90,29 @@ impl Groups {
     pub fn replay(&mut self, record: &Record<'_>) -> Result<(), RecordError> {
         let (group_id, change) = Change::decode(record)?;
         let key = self.find(group_id).unwrap_or_else(|| self.insert(group_id));
-        self.apply(key, &change);
-        let stored = &self.groups[key].stored;
-        if stored.metadata().is_none() && stored.topics().is_empty() {
+        match change {
+            Change::Consumer(id, Some(value)) => drop(self.groups[key].replayed.insert(id, value)),
+            Change::Consumer(id, None) => drop(self.groups[key].replayed.remove(&id)),
+            change => self.apply(key, &change),
+        }
+        let Group {
+            stored, replayed, ..
+        } = &self.groups[key];
+        if stored.metadata().is_none() && stored.topics().is_empty() && replayed.is_empty() {
             self.remove(key);
         }
         Ok(())
     }
 
-    /// Resumes each group at its stored generation, and drops the offsets of topics that are gone.
+    /// Resumes each group as it was stored, and drops the offsets of topics that are gone.
     pub fn on_loaded(&mut self, input: Input<'_>, out: &mut Effects) {
         let keys: Vec<Key> = self.groups.iter().map(|(key, _)| key).collect();
         for key in keys {
             self.step(key, input, out, |group, step| {
-                if let Some(metadata) = group.stored.metadata() {
-                    group.classic.restore(step, metadata);
-                }
+                let records = std::mem::take(&mut group.replayed);
+                group
+                    .membership
+                    .restore(step, group.stored.metadata(), records);
             });
         }
         let topics: BTreeSet<TopicId> = self.committers.keys().map(|(topic, _)| *topic).collect();
@@ -139,9 +152,12 @@ impl Groups {
             return;
         };
         self.step(key, input, out, |group, step| {
-            group.classic.on_time(step);
-            if group.is_due_to_be_forgotten(step.now) && group.stored.metadata().is_some() {
-                step.write(vec![Change::Metadata(None)], Then::Nothing);
+            group.membership.on_time(step);
+            if group.is_due_to_be_forgotten(step.now) {
+                group.membership.drop_consumer();
+                if group.stored.metadata().is_some() {
+                    step.write(vec![Change::Metadata(None)], Then::Discard);
+                }
             }
         });
     }
@@ -154,43 +170,46 @@ impl Groups {
         out: &mut Effects,
     ) {
         self.appending_bytes -= write.bytes;
-        // Tombstones remove only what no client can see, so the memory goes even if the disk is
-        // full. The next load finds the same leftovers and writes them again.
-        for change in write
-            .changes
-            .iter()
-            .filter(|change| outcome.is_ok() || change.is_tombstone())
-        {
-            self.apply(write.key, change);
+        if outcome.is_ok() || matches!(write.then, Then::Discard) {
+            for change in write.changes.iter() {
+                self.apply(write.key, change);
+            }
         }
+        let mut goes_on = None;
         self.step(write.key, input, out, |group, step| {
             group.unfinished_writes -= 1;
+            let Membership {
+                classic, backlog, ..
+            } = &mut group.membership;
             if group.unfinished_writes == 0 {
-                group.classic.on_writes_finished(group.stored.metadata());
+                classic.on_writes_finished(group.stored.metadata());
             }
             match write.then {
-                Then::Nothing => {}
-                Then::Commit(ticket, response) => {
-                    step.reply(ticket, commit::reply(response, outcome))
-                }
+                Then::Nothing | Then::Discard => {}
+                Then::Reply(ticket, reply) => step.reply(ticket, reply.unless_failed(outcome)),
                 Then::Fetch(ticket, fetch) => {
                     step.reply(
                         ticket,
                         Reply::Fetch(fetch.answer(&group.stored, input.topics)),
                     );
                 }
-                Then::Leave(ticket, response) => {
-                    step.reply(
-                        ticket,
-                        outcome.map_or_else(Reply::leave_error, |()| Reply::Leave(response)),
-                    );
+                Then::Backlog => backlog.on_written(step, outcome),
+                Then::DeleteMore(ticket) if outcome.is_ok() => goes_on = Some(ticket),
+                Then::DeleteMore(ticket) => step.reply(ticket, Reply::Delete(outcome)),
+                Then::Delete(ticket) => group.on_deleted(step, ticket, outcome),
+                Then::Assign { generation } => {
+                    classic.on_assignment_stored(step, generation, outcome)
                 }
-                Then::Assign { generation } => group
-                    .classic
-                    .on_assignment_stored(step, generation, outcome),
-                Then::Rename(renamed) => group.classic.on_rename_stored(step, renamed, outcome),
+                Then::Rename(renamed) => classic.on_rename_stored(step, renamed, outcome),
             }
         });
+        match goes_on {
+            Some(ticket) if self.groups.contains(write.key) => {
+                self.delete(write.key, input, ticket, out)
+            }
+            Some(ticket) => out.replies.push((ticket, Reply::Delete(Ok(())))),
+            None => {}
+        }
     }
 
     /// The one way that stored state changes.
@@ -213,8 +232,11 @@ impl Groups {
         event: impl FnOnce(&mut Group, &mut Step<'_>),
     ) {
         let mut step = Step {
+            group_id: self.groups[key].id.clone(),
             now: input.now,
             wall_ms: input.wall_ms,
+            topics: input.topics,
+            settings: input.settings,
             config: &self.config,
             room_bytes: self.room_bytes(),
             out_of_room: false,
@@ -223,6 +245,7 @@ impl Groups {
         };
         let group = &mut self.groups[key];
         event(group, &mut step);
+        group.membership.flush(&mut step);
         let out_of_room = step.out_of_room;
         for Write { changes, then } in self.decided.drain(..) {
             let bytes = changes.iter().map(|change| change.size(&group.id)).sum();
@@ -250,17 +273,20 @@ impl Groups {
 
     fn settle(&mut self, key: Key, now: Instant) {
         let group = &mut self.groups[key];
-        let bytes = GROUP_BYTES + group.id.len() + group.stored.bytes() + group.classic.bytes();
+        let bytes = GROUP_BYTES + group.id.len() + group.stored.bytes() + group.membership.bytes();
         self.held_bytes = self.held_bytes - group.counted_bytes + bytes;
         group.counted_bytes = bytes;
 
-        let vacant = group.classic.is_vacant() && group.stored.topics().is_empty();
-        group.forget_at = vacant.then(|| group.forget_at.unwrap_or(now + VACANT_GROUP_TIMEOUT));
-        if group.is_due_to_be_forgotten(now) && group.stored.metadata().is_none() {
+        // Kafka sweeps as often, so a group that empties for a moment counts its epochs on, as there.
+        let grace = self.config.offsets_retention_check_interval;
+        let vacant = group.membership.is_vacant() && group.stored.topics().is_empty();
+        group.forget_at = vacant.then(|| group.forget_at.unwrap_or(now + grace));
+        let has_records = group.stored.metadata().is_some() || group.membership.consumer.is_some();
+        if group.is_due_to_be_forgotten(now) && !has_records {
             return self.remove(key);
         }
-        let forget_at = group.forget_at.filter(|_| group.unfinished_writes == 0);
-        match group.classic.next_deadline().or(forget_at) {
+        let forget_at = group.forget_at.filter(|_| group.is_written());
+        match group.membership.next_deadline().or(forget_at) {
             Some(deadline) => self.deadlines.set(&key, deadline),
             None => self.deadlines.cancel(&key),
         }
@@ -304,6 +330,17 @@ impl Groups {
         self.held_bytes + self.appending_bytes
     }
 
+    /// What the log should hold of a group, if it is a consumer group.
+    #[cfg(test)]
+    pub(super) fn consumer_records(&self, group_id: &str) -> Option<Records> {
+        let consumer = self.groups[self.find(group_id)?]
+            .membership
+            .consumer
+            .as_ref()?;
+        let with_value = |key| consumer.value_of(&key).map(|value| (key, value));
+        consumer.keys().map(with_value).collect()
+    }
+
     fn room_bytes(&self) -> usize {
         HELD_BYTES_MAX.saturating_sub(self.held_bytes())
     }
@@ -321,7 +358,11 @@ impl Groups {
 }
 
 impl Group {
+    fn is_written(&self) -> bool {
+        self.unfinished_writes == 0 && self.membership.backlog.is_empty()
+    }
+
     fn is_due_to_be_forgotten(&self, now: Instant) -> bool {
-        self.unfinished_writes == 0 && self.forget_at.is_some_and(|at| at <= now)
+        self.is_written() && self.forget_at.is_some_and(|at| at <= now)
     }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::SyncGroupRequest;
 
 use super::requests::{heartbeat, join, leave, offering, share, sync};
 use super::{INITIAL_DELAY, REBALANCE, SESSION, World};
-use crate::group::limits::{ID_BYTES_MAX, MEMBER_METADATA_BYTES_MAX, VACANT_GROUP_TIMEOUT};
+use crate::group::limits::{ID_BYTES_MAX, MEMBER_METADATA_BYTES_MAX};
 use crate::group::{Join, copy_text};
 
 const MOMENT: Duration = Duration::from_millis(1);
@@ -238,7 +238,7 @@ fn an_empty_group_counts_on_until_it_is_forgotten() {
         assert_eq!(world.error(leave(&member)), None);
         world.restart();
     }
-    world.pass(VACANT_GROUP_TIMEOUT);
+    world.pass(world.config.offsets_retention_check_interval);
     world.restart();
     assert_eq!(world.groups.next_deadline(), None);
     assert_eq!(world.form([join("")])[0].generation_id, 1);

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::*;
 
 use super::requests::{commit, fetch, fetch_all, heartbeat, join, offsets_in, sent_by};
 use super::{SESSION, WALL_MS, World};
-use crate::group::limits::{FETCH_BYTES_MAX, GROUPS_MAX};
+use crate::group::limits::{GROUPS_MAX, REPLY_BYTES_MAX};
 use crate::group::{Commit, Fetch, Groups, RecordError, copy_text, partition_for};
 use crate::records::{Decoder, Record};
 
@@ -197,7 +197,7 @@ fn a_fetch_that_repeats_a_large_offset_past_the_limit_is_refused() {
     let mut world = World::new();
     world.ask(annotated(&"m".repeat(4096)));
     assert_eq!(
-        world.error(fetch("orders", vec![1; FETCH_BYTES_MAX / 4096])),
+        world.error(fetch("orders", vec![1; REPLY_BYTES_MAX / 4096])),
         Some(InvalidRequest)
     );
 }

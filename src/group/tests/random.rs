@@ -1,4 +1,4 @@
-//! Clients that act at random, on a log that is slow, fails and crashes.
+//! Clients that act at random, on a log that is slow, fails, is compacted and crashes.
 //!
 //! Every request gets one reply, a fetch shows exactly the acknowledged commits, a share is the one
 //! assigned in its generation, and once the faults end the group forms and can be forgotten.
@@ -104,6 +104,8 @@ impl Run {
             }
             82 => {
                 self.waiting.clear();
+                let batches = self.rng.usize(..=self.world.log.len());
+                self.world.compact(batches, self.rng.bool());
                 self.world.restart();
             }
             _ if self.world.uncommitted.is_empty() => self.world.log_is_slow = self.rng.bool(),

@@ -26,7 +26,7 @@ pub fn find_coordinator(probe: &mut Probe) {
 }
 
 /// A request with a member id, which from v4 has to be asked for first.
-fn admitted(probe: &mut Probe, case: &str, request: JoinGroupRequest) -> JoinGroupRequest {
+pub fn admitted(probe: &mut Probe, case: &str, request: JoinGroupRequest) -> JoinGroupRequest {
     if probe.version::<JoinGroupRequest>() < 4 {
         return request;
     }
@@ -34,7 +34,7 @@ fn admitted(probe: &mut Probe, case: &str, request: JoinGroupRequest) -> JoinGro
     request.with_member_id(member_id)
 }
 
-fn leave(probe: &Probe, group: &str, member: &str) -> LeaveGroupRequest {
+pub fn leave(probe: &Probe, group: &str, member: &str) -> LeaveGroupRequest {
     let request = LeaveGroupRequest::default().with_group_id(text(group));
     match probe.version::<LeaveGroupRequest>() {
         ..3 => request.with_member_id(text(member)),

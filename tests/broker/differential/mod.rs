@@ -3,7 +3,9 @@
 
 mod answer;
 mod configs;
+mod consumer_groups;
 mod delete_records;
+mod group_admin;
 mod groups;
 mod partitions;
 mod probe;
@@ -29,7 +31,7 @@ use tolerated::TOLERATED;
 type Script = (VersionRange, fn(&mut Probe));
 
 /// Metadata and ElectLeaders are first, while the list of all topics is short.
-const SCRIPTS: [Script; 25] = [
+const SCRIPTS: &[Script] = &[
     (MetadataRequest::VERSIONS, topics::metadata),
     (ElectLeadersRequest::VERSIONS, partitions::elect),
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
@@ -70,6 +72,26 @@ const SCRIPTS: [Script; 25] = [
         DescribeTopicPartitionsRequest::VERSIONS,
         configs::describe_partitions,
     ),
+    (
+        ConsumerGroupHeartbeatRequest::VERSIONS,
+        consumer_groups::membership,
+    ),
+    (
+        ConsumerGroupHeartbeatRequest::VERSIONS,
+        consumer_groups::static_membership,
+    ),
+    (VersionRange { min: 1, max: 1 }, consumer_groups::patterns),
+    (
+        VersionRange { min: 1, max: 1 },
+        consumer_groups::own_settings,
+    ),
+    (VersionRange { min: 8, max: 10 }, consumer_groups::offsets),
+    (JoinGroupRequest::VERSIONS, consumer_groups::conversion),
+    (
+        DescribeGroupsRequest::VERSIONS,
+        group_admin::describe_and_list,
+    ),
+    (DeleteGroupsRequest::VERSIONS, group_admin::delete),
 ];
 
 fn transcript(address: SocketAddr) -> Transcript {
@@ -80,7 +102,7 @@ fn transcript(address: SocketAddr) -> Transcript {
     let run = |(versions, script): Script| {
         (versions.min..=versions.max).flat_map(move |step| Probe::run(address, step, script))
     };
-    SCRIPTS.into_iter().flat_map(run).collect()
+    SCRIPTS.iter().copied().flat_map(run).collect()
 }
 
 /// The paths whose values differ, with Kafka's value and ours.
@@ -131,7 +153,8 @@ fn assert_covers(advertised: &[api_versions_response::ApiVersion], transcript: &
 
 #[test]
 fn answers_are_kafkas_at_every_advertised_version() {
-    let (kafka, tailrace) = (Broker::kafka().started(), Broker::new(2).started());
+    let [kafka, tailrace] = [Broker::kafka(), Broker::new(2)]
+        .map(|broker| broker.with(&consumer_groups::SETTINGS).started());
     let [theirs, ours] = thread::scope(|scope| {
         let runs = [kafka.address(), tailrace.address()]
             .map(|address| scope.spawn(move || transcript(address)));

@@ -46,7 +46,7 @@ pub static TOLERATED: &[Tolerated] = &[
         cases: &[],
         paths: &["_features"],
         ours: &["nothing", "[]", "-1"],
-        reason: "Kafka's features are KRaft, transactions and newer group protocols. A feature is a promise.",
+        reason: "Features switch on parts of Kafka. Clients find the consumer protocol by its APIs.",
     },
     Tolerated {
         apis: &[ApiKey::CreateTopics],
@@ -68,6 +68,13 @@ pub static TOLERATED: &[Tolerated] = &[
         paths: &[".error_code"],
         ours: &["42"],
         reason: "Kafka stores any broker key, for its plugins. Here it would be a mistake that does nothing.",
+    },
+    Tolerated {
+        apis: &[ApiKey::ConsumerGroupHeartbeat],
+        cases: &["waiting for partitions"],
+        paths: &[".heartbeat_interval_ms"],
+        ours: &["500"],
+        reason: "A member that waits for partitions is told to ask again soon, so groups settle sooner.",
     },
     Tolerated {
         apis: &[ApiKey::InitProducerId],

@@ -26,7 +26,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::protocol::{Encodable, StrBytes};
 use uuid::Uuid;
 
 use super::MIB;
@@ -325,4 +325,63 @@ pub fn heartbeat(group: &str, joined: &JoinGroupResponse) -> HeartbeatRequest {
         .with_group_id(text(group))
         .with_generation_id(joined.generation_id)
         .with_member_id(joined.member_id.clone())
+}
+
+/// A classic consumer's join, which owns these partitions of the topic that it subscribes to.
+pub fn join_as_consumer(
+    group: &str,
+    member: &str,
+    topic: &Topic,
+    owned: &[i32],
+) -> JoinGroupRequest {
+    let owned = consumer_protocol_subscription::TopicPartition::default()
+        .with_topic(text(&topic.name))
+        .with_partitions(owned.to_vec());
+    let mut metadata = vec![0, 1];
+    let subscription = ConsumerProtocolSubscription::default()
+        .with_topics(vec![text(&topic.name)])
+        .with_owned_partitions(vec![owned]);
+    subscription.encode(&mut metadata, 1).unwrap();
+    let mut request = join_group(group, member, &[("range", "")]);
+    request.protocols[0].metadata = metadata.into();
+    request.with_protocol_type(text("consumer"))
+}
+
+/// A classic consumer's sync. If it leads, it gives itself the whole topic.
+pub fn sync_as_consumer(
+    group: &str,
+    joined: &JoinGroupResponse,
+    topic: &Topic,
+) -> SyncGroupRequest {
+    let all = consumer_protocol_assignment::TopicPartition::default()
+        .with_topic(text(&topic.name))
+        .with_partitions((0..topic.partitions).collect());
+    let mut share = vec![0, 1];
+    let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![all]);
+    assignment.encode(&mut share, 1).unwrap();
+    let mut request = sync_group(group, joined, &[(&joined.member_id, "")]);
+    request.assignments[0].assignment = share.into();
+    request.with_protocol_type(Some(text("consumer")))
+}
+
+/// The whole of a heartbeat in the consumer protocol, asking for ranges. In epoch 0 it joins.
+pub fn consumer_heartbeat(
+    group: &str,
+    (member, epoch): (&str, i32),
+    topic: &Topic,
+    owned: &[i32],
+) -> ConsumerGroupHeartbeatRequest {
+    let owned = (!owned.is_empty()).then(|| {
+        consumer_group_heartbeat_request::TopicPartitions::default()
+            .with_topic_id(topic.id)
+            .with_partitions(owned.to_vec())
+    });
+    ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(text(group))
+        .with_member_id(text(member))
+        .with_member_epoch(epoch)
+        .with_rebalance_timeout_ms(TIMEOUT_MS)
+        .with_subscribed_topic_names(Some(vec![text(&topic.name)]))
+        .with_server_assignor(Some(text("range")))
+        .with_topic_partitions(Some(owned.into_iter().collect()))
 }
