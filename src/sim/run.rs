@@ -122,6 +122,8 @@ impl Sim {
             self.run_for(Duration::from_millis(50))?;
         }
         self.checker.read_all_again(&self.servers);
+        // A log cannot be read while a compacted segment is being renamed.
+        self.run_at_most(Duration::from_secs(1), |sim| sim.unsettled().is_none())?;
         if let Some(lack) = self.unsettled() {
             self.world.fail(Invariant::ReplicasAgree, lack);
         }

@@ -184,6 +184,52 @@ fn the_settings_decide_what_goes_and_when() {
 }
 
 #[test]
+fn a_damaged_batch_stops_compaction_and_replaces_nothing() {
+    let mut broker = Broker::new(1).with(&["log.cleaner.enable=false"]).started();
+    let topic = broker.client().create_topic("damaged", 1, &EAGER);
+    let records = keyed(0..300, 40, 10 * KIB);
+    broker.client().append_in_batches(&topic, 0, &records, 10);
+    broker.stop();
+    let segments = broker.segments(&topic.name, 0);
+    let mut bytes = fs::read(&segments[1]).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&segments[1], bytes).unwrap();
+    let contents = || Vec::from_iter(segments.iter().map(|path| fs::read(path).unwrap()));
+    let before = contents();
+
+    broker.set("log.cleaner.enable=true");
+    broker.set(OFTEN);
+    broker.start();
+    wait_until("the error", || {
+        broker.process().stderr().contains("fails its checksum")
+    });
+    broker.client().append(&topic, 0, &keyed(300..301, 1, 10));
+    assert!(contents()[..2] == before[..2]);
+}
+
+#[test]
+fn the_offsets_topic_keeps_only_the_last_commit() {
+    let settings = [
+        OFTEN,
+        "offsets.topic.num.partitions=1",
+        "log.cleaner.max.compaction.lag.ms=1",
+    ];
+    let mut broker = Broker::new(1).with(&settings).started();
+    let mut client = broker.client();
+    let topic = client.create_topic("read", 1, &[]);
+    client.await_coordinator("group");
+    (0..=300).for_each(|offset| client.commit("group", &topic, 0, offset));
+    let offsets = client.topic("__consumer_offsets");
+    wait_until("compaction", || {
+        records_of(&batches(&broker, &offsets)).len() <= 2
+    });
+    broker.kill();
+    broker.start();
+    broker.client().await_coordinator("group");
+    assert_eq!(broker.client().committed("group", &topic, 0), 300);
+}
+
+#[test]
 fn deleted_records_stay_deleted_and_free_their_segments() {
     let mut broker = Broker::new(2).started();
     let topic = broker.client().create_topic("trimmed", 1, &[EAGER[1]]);

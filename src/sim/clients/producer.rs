@@ -105,9 +105,9 @@ impl Clients {
         sizes.extend(is_large.then(|| rng.usize(16 << 10..160 << 10)));
         for size in sizes {
             // A key is in use for a while, and every other one ends with tombstones.
-            let age = rng.u64(..12);
-            let key = serial / 2 + 12 - age;
-            let is_tombstone = (key.is_multiple_of(2) && age >= 6) || rng.u8(..10) == 0;
+            let age = rng.u64(..32);
+            let key = serial / 2 + 32 - age;
+            let is_tombstone = (key.is_multiple_of(2) && age >= 16) || rng.u8(..10) == 0;
             let value = (!is_tombstone).then(|| vec![rng.u8(1..); size]);
             let headers = [("serial", Some(&serial.to_be_bytes()[..]))];
             builder.push(
