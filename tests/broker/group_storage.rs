@@ -1,13 +1,15 @@
 //! What groups leave in `__consumer_offsets`: who can read it, and what a new coordinator makes of it.
 
-use kafka_protocol::messages::{JoinGroupResponse, ListGroupsRequest};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, JoinGroupResponse, ListGroupsRequest,
+};
 
 use crate::support::broker::Broker;
 use crate::support::client::Client;
 use crate::support::cluster::Cluster;
 use crate::support::process::{java, run};
 use crate::support::requests::{
-    Topic, consumer_heartbeat, join_as_consumer, offset_commit, sync_as_consumer,
+    Topic, consumer_heartbeat, join_as_consumer, offset_commit, sync_as_consumer, text,
 };
 use crate::support::{wait_for, wait_until};
 
@@ -136,6 +138,50 @@ fn offsets_expire_in_a_partition_that_nobody_asks_for() {
         [0, 1].map(|index| client.committed(GROUP, &topic, index)),
         [42, -1]
     );
+}
+
+#[test]
+fn a_compacted_log_gives_back_the_same_groups_and_offsets() {
+    let compacting = [
+        "offsets.topic.segment.bytes=1048576",
+        "log.cleaner.backoff.ms=20",
+        "log.cleaner.delete.retention.ms=0",
+    ];
+    let mut broker = Broker::new(2).with(&SETTINGS).with(&compacting).started();
+    let client = &mut broker.client();
+    let topic = client.create_topic("orders", 2, &[]);
+    client.commit(GROUP, &topic, 0, 42);
+    client.commit("deleted", &topic, 0, 1);
+    let delete = DeleteGroupsRequest::default().with_groups_names(vec![text("deleted")]);
+    assert_eq!(client.call(&delete).results[0].error_code, 0);
+    for member in [("a", 0), ("gone", 0), ("gone", -1), ("b", 0)] {
+        beat(client, member, &topic, &[]);
+    }
+    assert_eq!(beat(client, ("a", 2), &topic, &[0, 1]), (2, vec![0]));
+    for offset in 0..300 {
+        let mut request = offset_commit("busy", &topic, [(0, offset), (1, offset)]);
+        for partition in &mut request.topics[0].partitions {
+            partition.committed_metadata = Some(text(&"m".repeat(4000)));
+        }
+        client.call(&request);
+    }
+    let offsets = client.topic(OFFSETS);
+    wait_until("compaction to drop the tombstones", || {
+        let records = client.records(&offsets, 0);
+        records.iter().all(|record| record.value.is_some())
+    });
+    let describe = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(GROUP)]);
+    let before = client.call(&describe);
+    broker.kill();
+    broker.start();
+
+    let client = &mut broker.client();
+    assert_eq!(
+        [GROUP, "busy"].map(|group| client.committed(group, &topic, 0)),
+        [42, 299]
+    );
+    assert_eq!(client.call(&describe), before);
+    assert_eq!(client.call(&ListGroupsRequest::default()).groups.len(), 2);
 }
 
 #[test]
