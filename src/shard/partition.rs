@@ -150,7 +150,7 @@ impl Partition {
     pub fn end_of_epoch(&self, last_epoch: i32) -> Option<LogEnd> {
         let (log, current) = (&self.log, self.leader_epoch().0);
         let (last_epoch, offset) = match log.epoch_end(last_epoch) {
-            _ if !(0..=current).contains(&last_epoch) => return None,
+            _ if last_epoch == -1 || last_epoch > current => return None,
             _ if last_epoch == current => (last_epoch, log.log_end().offset),
             Some(end) => (end.last_epoch, end.offset.max(log.start_offset())),
             // All that the log has is newer.

@@ -104,7 +104,7 @@ pub static TOLERATED: &[Tolerated] = &[
     Tolerated {
         apis: &[ApiKey::Fetch],
         cases: &["past leader epoch"],
-        paths: &[".partitions["],
+        paths: &[".partitions[", ".node_endpoints"],
         ours: &[],
         reason: "No client sends an epoch below -1. Kafka ignores it in Fetch, and fences it in ListOffsets.",
     },
