@@ -225,8 +225,15 @@ impl Leadership {
     }
 
     /// A follower's log takes no appends, so there is no point in waiting for it.
-    pub fn on_failed(&mut self, id: BrokerId) {
-        if let Some(follower) = self.followers.iter_mut().find(|it| it.id == id) {
+    pub fn on_failed(&mut self, id: BrokerId, broker_epoch: BrokerEpoch, log: OwnLog) {
+        // The report may be a late one, from a process that has since been replaced.
+        let is_it = |it: &&mut Follower| {
+            it.id == id
+                && it.progress.is_some_and(|(epoch, offset)| {
+                    epoch == broker_epoch && offset < log.settled_offset
+                })
+        };
+        if let Some(follower) = self.followers.iter_mut().find(is_it) {
             follower.behind = Some((follower.offset() + 1, u32::MAX));
             follower.awaited_ticks = 0;
         }

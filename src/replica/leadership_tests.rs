@@ -167,7 +167,11 @@ fn a_follower_that_reports_a_failure_leaves_at_once_and_returns_with_progress() 
     let mut leader = leader(&[A, B, C]);
     leader.on_progress(B, LIFE, 20, 0);
     leader.on_progress(C, LIFE, 15, 0);
-    leader.on_failed(C);
+    // Neither a report from an earlier life counts, nor one from a follower that has everything.
+    leader.on_failed(C, BrokerEpoch(6), log(15, 20));
+    leader.on_failed(B, LIFE, log(15, 20));
+    assert_eq!(proposed(&mut leader, log(15, 20)), None);
+    leader.on_failed(C, LIFE, log(15, 20));
     assert_eq!(proposed(&mut leader, log(15, 20)), Some(vec![A, B]));
     leader.on_state(&state(&[A, B]), 2);
     leader.on_progress(C, LIFE, 20, 20);

@@ -155,7 +155,9 @@ impl Feeder {
                 if let Some(subscription) =
                     subscription.filter(|it| it.partition.leads_in(it.epoch))
                 {
-                    subscription.partition.on_follower_failed(self.follower);
+                    subscription
+                        .partition
+                        .on_follower_failed(self.follower, self.follower_epoch);
                 }
             }
         }

@@ -170,8 +170,9 @@ impl Partition {
         is_follower == Some(true)
     }
 
-    pub fn on_follower_failed(self: &Rc<Self>, follower: BrokerId) {
-        self.lead(|leadership| leadership.on_failed(follower));
+    pub fn on_follower_failed(self: &Rc<Self>, follower: BrokerId, broker_epoch: BrokerEpoch) {
+        let log = self.own_log();
+        self.lead(|leadership| leadership.on_failed(follower, broker_epoch, log));
         self.review();
     }
 
