@@ -13,6 +13,8 @@ from typing import Literal
 from . import failover, report
 from .host import ROOT, CompareError, output_of, progress, scratch_in
 from .java_driver import can_drive
+from .jobs import JOBS
+from .jobs.job import QUICK_DIVISOR, Job
 from .rounds import Comparison, Method
 from .workload import DEFAULTS, Workload, load_all
 
@@ -45,7 +47,19 @@ Data stays under 10 GiB and is deleted at the end. The exit status is 1 if anyth
 
 KEYS = textwrap.fill(", ".join(f"{key}={json.dumps(value)}" for key, value in DEFAULTS.items()), 96)
 
+ABOUT_JOBS = "\n".join(
+    textwrap.fill(job.about, 98, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+    for name, job in JOBS.items()
+)
+
 EPILOG = f"""\
+A job is named like a workload, and runs only when it is named. Each has one broker:
+
+{ABOUT_JOBS}
+
+compaction and partitions start a new broker for each round, and take one round unless --rounds
+says otherwise. --quick divides each job's size by {QUICK_DIVISOR}, which only shows that it works.
+
 A workload is a TOML file. Its keys and their defaults:
 
 {textwrap.indent(KEYS, "  ")}
@@ -71,7 +85,12 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help="in perf/workloads, or a path (all)")
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help="a job, a name in perf/workloads, or a path (all there)",
+    )
     add("--list", action="store_true", help="print each workload's generator options and stop")
     add("--json", action="store_true", help="print an object keyed by workload, with cpu_ratio")
     add("--failover", action="store_true", help="measure pauses; --json is keyed by scenario")
@@ -144,7 +163,12 @@ def _workloads(args: argparse.Namespace) -> dict[str, Workload]:
                 "--failover takes no workload, --floor, --driver java or --rate half"
             )
         return {"failover": failover.WORKLOAD}
-    workloads = load_all(args.workloads)
+    files = [name for name in args.workloads if name not in JOBS]
+    if files != args.workloads and (
+        args.floor or args.floor_binary or args.rate or args.driver == "java"
+    ):
+        raise CompareError("a job does not go with --floor, --rate or --driver java")
+    workloads = load_all(files) if files or not args.workloads else {}
     if args.driver == "java":
         unfit = [name for name, workload in workloads.items() if not can_drive(workload)]
         if unfit and args.workloads:
@@ -174,7 +198,9 @@ def _method(args: argparse.Namespace) -> Method:
         # On one core, a JVM that starts would starve the two that must carry on.
         pinned=not (args.unpinned or args.failover),
         java_driver=args.driver == "java",
+        quick=args.quick,
         rounds=args.rounds or rounds,
+        large_rounds=args.rounds or 1,
         warmup=args.warmup or warmup,
         lead_in=lead_in,
         seconds=args.duration or seconds,
@@ -199,14 +225,28 @@ def _measure(method: Method, workload: Workload, root: Path) -> report.Summary:
         if method.floor_binary and workload.brokers == 1:
             comparison.measure_floor(method.floor_binary, root)
     except CompareError as error:
-        progress(f"  void: {error}")
-        return {"cpu_ratio": None, "error": str(error)}
+        return _void(error)
     return report.summarise(comparison.measured, comparison.round.rate)
+
+
+def _measure_job(method: Method, job: Job, root: Path) -> report.Summary:
+    try:
+        return report.summarise_job(job, job.measure(method, root))
+    except CompareError as error:
+        return _void(error)
+
+
+def _void(error: CompareError) -> report.Summary:
+    progress(f"  void: {error}")
+    return {"cpu_ratio": None, "error": str(error)}
 
 
 def _compare(args: argparse.Namespace) -> int:
     workloads = _workloads(args)
+    jobs = {name: JOBS[name] for name in args.workloads if name in JOBS}
     if args.list:
+        for name, job in jobs.items():
+            print(f"{name}: {job.about}")
         for name, workload in workloads.items():
             print(f"{name}:", *workload.topic_flags(), *workload.load_flags())
         return 0
@@ -227,8 +267,17 @@ def _compare(args: argparse.Namespace) -> int:
                 summaries[name] = _measure(method, workload, root)
                 if not args.json:
                     print(report.details(name, summaries[name]), end="\n\n", flush=True)
-    table = report.pauses if args.failover else report.headlines
-    print(json.dumps(summaries, indent=2) if args.json else table(summaries))
+            for name, job in jobs.items():
+                progress(name)
+                summaries[name] = _measure_job(method, job, root)
+                if not args.json:
+                    print(report.job_details(name, job, summaries[name]), end="\n\n", flush=True)
+    if args.json:
+        print(json.dumps(summaries, indent=2))
+    elif args.failover:
+        print(report.pauses(summaries))
+    elif workloads:
+        print(report.headlines({name: summaries[name] for name in workloads}))
     return int(any("error" in summary for summary in summaries.values()))
 
 

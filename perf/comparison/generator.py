@@ -1,7 +1,7 @@
 """Load from `tailrace bench`, with the servers sampled at the edges of the measured window."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,10 @@ class Run:
 
 def between(start: Figures, end: Figures) -> Figures:
     return {name: end[name] - start[name] for name in end}
+
+
+def _numbers(result: dict[str, object]) -> Figures:
+    return {name: value for name, value in result.items() if isinstance(value, int | float)}
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,43 @@ class Generator:
             bench.require_success()
         result = rest[-1]
         figures["pause_ms"] = result["longest_pause_us"] / 1000
+        figures["end_to_end_p99_us"] = result["end_to_end_latency_us"]["p99"]
         counts = ("seconds", "records", "retried_records", "offered_records", "checked_records")
         figures |= {name: result[name] for name in counts}
+
+    def job(self, cluster: Cluster, options: list[str]) -> Figures:
+        """Returns the servers' totals over the window, and the mode's own figures."""
+        start, end, result = self._bench(cluster, options)
+        return between(start, end) | _numbers(result)
+
+    @contextmanager
+    def stepped(
+        self, cluster: Cluster, options: list[str]
+    ) -> Iterator[tuple[Callable[[], None], Figures]]:
+        """A job that is ready for its window, with a function that runs the window to its end.
+
+        It checks its work after the block, and then its figures are there.
+        """
+        figures: Figures = {}
+        with self._spawn(cluster, [*options, "--stepped"], TIMEOUT_SECONDS) as bench:
+            events = map(json.loads, bench.lines())
+
+            def await_event(name: str) -> Figures:
+                for event in events:
+                    if event["event"] == name:
+                        return _numbers(event)
+                cluster.require_running()
+                raise bench.failure(f"stopped before its {name} line")
+
+            def step() -> None:
+                print(file=bench.process.stdin, flush=True)
+                await_event("end")
+
+            await_event("ready")
+            yield step, figures
+            bench.close_input()
+            figures |= await_event("result")
+            bench.require_success()
 
     def _end_to_end(self, options: dict[str, object]) -> list[str]:
         shape = [*self.workload.topic_flags(), *self.workload.load_flags()]
@@ -100,4 +139,4 @@ class Generator:
     ) -> AbstractContextManager[Child]:
         command = [self.binary, "bench", *options]
         command += flags({"bootstrap": cluster.bootstrap, "timeout": timeout, "json": True})
-        return spawn("tailrace bench", command, self.cpus, self.scratch)
+        return spawn(f"tailrace bench {options[0]}", command, self.cpus, self.scratch)

@@ -1,10 +1,12 @@
 """Medians, spreads and ratios, as JSON and as tables."""
 
 import statistics
+from collections.abc import Iterable
 from typing import Any
 
 from .failover import SCENARIOS, Outcome
 from .host import Figures
+from .jobs.job import Job
 from .rounds import Measured
 
 Summary = dict[str, Any]
@@ -42,12 +44,7 @@ def summarise(measured: dict[str, Measured], rate: int | None) -> Summary:
     summary: Summary = {"rate": rate, "notes": []}
     for name, server in measured.items():
         medians = server.medians()
-        spread = {
-            figure: (max(values) - min(values)) / median if median else 0
-            for figure, median in medians.items()
-            for values in [[run[figure] for run in server.rounds]]
-        }
-        summary[name] = medians | server.once | {"spread": spread, "rounds": server.rounds}
+        summary[name] = _of_server(server)
         if medians["retention_deleting"] < 1:
             summary["notes"].append(f"{name}: retention was not deleting")
         if not all(run.get("in_sync", 1) for run in server.rounds):
@@ -60,6 +57,26 @@ def summarise(measured: dict[str, Measured], rate: int | None) -> Summary:
         "floor_cpu_ratio": _ratio(summary, "floor", "kafka", HEADLINE),
         "share_of_floor": _ratio(summary, "tailrace", "floor", HEADLINE),
     }
+
+
+def summarise_job(job: Job, measured: dict[str, Measured]) -> Summary:
+    summary: Summary = {name: _of_server(server) for name, server in measured.items()}
+    ratios = {figure: _ratio(summary, "tailrace", "kafka", figure) for figure, _, _ in job.rows}
+    headline = job.rows[0][0]
+    return summary | {
+        "ratios": ratios,
+        "cpu_ratio": ratios[headline] if "cpu" in headline else None,
+    }
+
+
+def _of_server(server: Measured) -> Summary:
+    medians = server.medians()
+    spread = {
+        figure: (max(values) - min(values)) / median if median else 0
+        for figure, median in medians.items()
+        for values in [[run[figure] for run in server.rounds]]
+    }
+    return medians | server.once | {"spread": spread, "rounds": server.rounds}
 
 
 def _notes(figures: Figures, rate: int | None) -> list[str]:
@@ -84,14 +101,23 @@ def _ratio(summary: Summary, over: str, under: str, figure: str) -> float | None
 def details(name: str, summary: Summary) -> str:
     if "error" in summary:
         return f"{name}: void"
-    servers = [server for server in ("kafka", "tailrace", "floor") if server in summary]
     pace = f"at {summary['rate']:,} records/s" if summary["rate"] else "at the top rate"
-    rows = [[f"{name} {pace}", *servers, "tailrace/kafka"]]
-    for figure, label, digits in ROWS:
+    table = _figures(f"{name} {pace}", summary, ROWS)
+    return "\n".join([table, *(f"note: {note}" for note in summary["notes"])])
+
+
+def job_details(name: str, job: Job, summary: Summary) -> str:
+    return f"{name}: void" if "error" in summary else _figures(name, summary, job.rows)
+
+
+def _figures(title: str, summary: Summary, figures: Iterable[tuple[str, str, int]]) -> str:
+    servers = [server for server in ("kafka", "tailrace", "floor") if server in summary]
+    rows = [[title, *servers, "tailrace/kafka"]]
+    for figure, label, digits in figures:
         cells = [_cell(summary[server], figure, digits) for server in servers]
         if any(cells):
             rows.append([label, *cells, _times(_ratio(summary, "tailrace", "kafka", figure))])
-    return "\n".join([_table(rows), *(f"note: {note}" for note in summary["notes"])])
+    return _table(rows)
 
 
 def headlines(summaries: dict[str, Summary]) -> str:

@@ -34,7 +34,11 @@ class Method:
     cpus: Cpus
     pinned: bool
     java_driver: bool
+    # Whether jobs are scaled down.
+    quick: bool
     rounds: int
+    # Of the jobs that need a new broker for each round.
+    large_rounds: int
     warmup: float
     lead_in: float
     seconds: float

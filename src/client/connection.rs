@@ -1,7 +1,8 @@
 //! One blocking connection to a broker: framing, correlation and version negotiation.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -60,7 +61,8 @@ pub fn encode_header<R: Request>(out: &mut Vec<u8>, version: i16, correlation_id
 
 pub struct Connection {
     address: String,
-    stream: TcpStream,
+    /// Buffered, so that a small response takes one read.
+    stream: BufReader<TcpStream>,
     versions: Versions,
     correlation_id: i32,
 }
@@ -71,7 +73,7 @@ impl Connection {
         let stream = connect(address, timeout).map_err(|cause| io_error(address, cause))?;
         let mut connection = Self {
             address: address.to_owned(),
-            stream,
+            stream: BufReader::new(stream),
             versions: Versions::default(),
             correlation_id: 0,
         };
@@ -85,7 +87,7 @@ impl Connection {
 
     /// Gives up the socket, for a caller with an event loop of its own.
     pub fn into_stream(self) -> TcpStream {
-        self.stream
+        self.stream.into_inner()
     }
 
     /// Sends a request and waits for its response. After an error the connection is unusable.
@@ -94,7 +96,15 @@ impl Connection {
         version: i16,
         request: &R,
     ) -> Result<R::Response, ClientError> {
-        let mut body = self.exchange(version, request)?;
+        let body = self.exchange(version, request)?;
+        self.decode::<R>(version, body)
+    }
+
+    pub(super) fn decode<R: Request>(
+        &self,
+        version: i16,
+        mut body: Bytes,
+    ) -> Result<R::Response, ClientError> {
         R::Response::decode(&mut body, version).map_err(|error| self.malformed::<R>(error))
     }
 
@@ -116,8 +126,18 @@ impl Connection {
         Ok(())
     }
 
-    /// Returns the response's bytes after its header.
     fn exchange<R: Request>(&mut self, version: i16, request: &R) -> Result<Bytes, ClientError> {
+        let frame = self.frame(version, request)?;
+        self.send(&frame)?;
+        self.receive::<R>(version)
+    }
+
+    /// Encodes the next request.
+    pub(super) fn frame<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<Vec<u8>, ClientError> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut frame = vec![0; 4];
         encode_header::<R>(&mut frame, version, self.correlation_id);
@@ -126,11 +146,19 @@ impl Connection {
         })?;
         let size = (frame.len() - 4) as u32;
         frame[..4].copy_from_slice(&size.to_be_bytes());
+        Ok(frame)
+    }
 
+    pub(super) fn send(&mut self, frame: &[u8]) -> Result<(), ClientError> {
+        let sent = self.stream.get_mut().write_all(frame);
+        sent.map_err(|cause| io_error(&self.address, cause))
+    }
+
+    /// Returns the bytes after the header of the response to the last frame.
+    pub(super) fn receive<R: Request>(&mut self, version: i16) -> Result<Bytes, ClientError> {
         let mut prefix = [0; 4];
         self.stream
-            .write_all(&frame)
-            .and_then(|()| self.stream.read_exact(&mut prefix))
+            .read_exact(&mut prefix)
             .map_err(|cause| io_error(&self.address, cause))?;
         let size = u32::from_be_bytes(prefix) as usize;
         if size > RESPONSE_BYTES_MAX {
@@ -159,6 +187,12 @@ impl Connection {
             self.address,
             api_name::<R>()
         ))
+    }
+}
+
+impl AsRawFd for Connection {
+    fn as_raw_fd(&self) -> RawFd {
+        self.stream.get_ref().as_raw_fd()
     }
 }
 

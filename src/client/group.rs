@@ -14,13 +14,15 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
     ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest, GroupId,
-    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest,
-    SyncGroupRequest, TopicName, consumer_protocol_assignment,
+    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest,
+    OffsetCommitResponse, OffsetFetchRequest, SyncGroupRequest, TopicName,
+    consumer_protocol_assignment,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 
+use super::committer::PLACEHOLDER;
 use super::metadata::address;
-use super::{Client, ClientError, Topic, check};
+use super::{Client, ClientError, Committer, Connection, Topic, check};
 
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
 const ASSIGNOR: StrBytes = StrBytes::from_static_str("roundrobin");
@@ -45,13 +47,14 @@ pub struct Member {
     topics: BTreeMap<TopicName, Topic>,
 }
 
-struct Session {
-    group: GroupId,
+pub(super) struct Session {
+    pub group: GroupId,
     /// Names the group in errors.
-    subject: String,
+    pub subject: String,
     coordinator: Option<String>,
-    member_id: StrBytes,
-    generation: i32,
+    pub member_id: StrBytes,
+    /// In the consumer protocol, the member's epoch.
+    pub generation: i32,
 }
 
 impl ClientError {
@@ -71,13 +74,7 @@ impl Member {
     pub fn new(client: Client, group: &str, topics: &[Topic]) -> Self {
         Self {
             client,
-            session: Session {
-                group: GroupId(StrBytes::from_string(group.to_owned())),
-                subject: format!("group {group}"),
-                coordinator: None,
-                member_id: StrBytes::new(),
-                generation: -1,
-            },
+            session: Session::new(group),
             topics: topics.iter().map(|t| (t.name.clone(), t.clone())).collect(),
         }
     }
@@ -121,7 +118,35 @@ impl Member {
             .try_for_each(|some| self.commit_together(some))
     }
 
+    /// Commits every partition of the member's topics, in its present generation. It takes over
+    /// the connection to the coordinator.
+    pub fn committer(&mut self) -> Result<Committer, ClientError> {
+        let of_topic = |topic: &Topic| {
+            let name = topic.name.clone();
+            (0..topic.leaders.len() as i32).map(move |index| (name.clone(), index))
+        };
+        let partitions: Vec<_> = self.topics.values().flat_map(of_topic).collect();
+        let offsets: Vec<_> = partitions.iter().map(|key| (key, &PLACEHOLDER)).collect();
+        let topics = self.commit_topics(&offsets);
+        self.session.run(&mut self.client, |session, client, at| {
+            let connection = match client.connections.remove(at) {
+                Some(open) => open,
+                None => Connection::open(at, client.request_timeout)?,
+            };
+            let request = session.commit_request(&topics);
+            Committer::new(connection, session.subject.clone(), &request)
+        })
+    }
+
     fn commit_together(&mut self, offsets: &[(&TopicPartition, &i64)]) -> Result<(), ClientError> {
+        let topics = self.commit_topics(offsets);
+        self.session.run(&mut self.client, |session, client, at| {
+            let response = client.call(at, |_| session.commit_request(&topics))?;
+            check_commit(&response, &session.subject)
+        })
+    }
+
+    fn commit_topics(&self, offsets: &[(&TopicPartition, &i64)]) -> Vec<OffsetCommitRequestTopic> {
         let of_topic = |offsets: &[(&TopicPartition, &i64)]| {
             let ((name, _), _) = offsets[0];
             let partitions = offsets.iter().map(|((_, index), offset)| {
@@ -139,41 +164,13 @@ impl Member {
                 )
                 .with_partitions(partitions.collect())
         };
-        self.session.run(&mut self.client, |session, client, at| {
-            let topics = offsets
-                .chunk_by(|((a, _), _), ((b, _), _)| a == b)
-                .map(of_topic);
-            let response = client.call(at, |_| {
-                OffsetCommitRequest::default()
-                    .with_group_id(session.group.clone())
-                    .with_generation_id_or_member_epoch(session.generation)
-                    .with_member_id(session.member_id.clone())
-                    .with_topics(topics.collect())
-            })?;
-            let mut partitions = response.topics.iter().flat_map(|t| &t.partitions);
-            partitions.try_for_each(|p| check(p.error_code, &session.subject, None))
-        })
+        let topics = offsets.chunk_by(|((a, _), _), ((b, _), _)| a == b);
+        topics.map(of_topic).collect()
     }
 
     /// Every offset that the group has committed.
     pub fn committed(&mut self) -> Result<BTreeMap<TopicPartition, i64>, ClientError> {
-        self.session.run(&mut self.client, |session, client, at| {
-            let response = client.call_up_to(at, OFFSET_FETCH_VERSION_MAX, |_| {
-                OffsetFetchRequest::default()
-                    .with_group_id(session.group.clone())
-                    .with_topics(None)
-            })?;
-            check(response.error_code, &session.subject, None)?;
-            let mut offsets = BTreeMap::new();
-            for topic in &response.topics {
-                for partition in &topic.partitions {
-                    check(partition.error_code, &session.subject, None)?;
-                    let key = (topic.name.clone(), partition.partition_index);
-                    offsets.insert(key, partition.committed_offset);
-                }
-            }
-            Ok(offsets)
-        })
+        self.session.committed(&mut self.client)
     }
 
     pub fn leave(mut self) -> Result<(), ClientError> {
@@ -192,9 +189,58 @@ impl Member {
     }
 }
 
+pub(super) fn check_commit(
+    response: &OffsetCommitResponse,
+    subject: &str,
+) -> Result<(), ClientError> {
+    let mut partitions = response.topics.iter().flat_map(|t| &t.partitions);
+    partitions.try_for_each(|p| check(p.error_code, subject, None))
+}
+
 impl Session {
+    pub fn new(group: &str) -> Self {
+        Self {
+            group: GroupId(StrBytes::from_string(group.to_owned())),
+            subject: format!("group {group}"),
+            coordinator: None,
+            member_id: StrBytes::new(),
+            generation: -1,
+        }
+    }
+
+    pub fn committed(
+        &mut self,
+        client: &mut Client,
+    ) -> Result<BTreeMap<TopicPartition, i64>, ClientError> {
+        self.run(client, |session, client, at| {
+            let response = client.call_up_to(at, OFFSET_FETCH_VERSION_MAX, |_| {
+                OffsetFetchRequest::default()
+                    .with_group_id(session.group.clone())
+                    .with_topics(None)
+            })?;
+            check(response.error_code, &session.subject, None)?;
+            let mut offsets = BTreeMap::new();
+            for topic in &response.topics {
+                for partition in &topic.partitions {
+                    check(partition.error_code, &session.subject, None)?;
+                    let key = (topic.name.clone(), partition.partition_index);
+                    offsets.insert(key, partition.committed_offset);
+                }
+            }
+            Ok(offsets)
+        })
+    }
+
+    fn commit_request(&self, topics: &[OffsetCommitRequestTopic]) -> OffsetCommitRequest {
+        OffsetCommitRequest::default()
+            .with_group_id(self.group.clone())
+            .with_generation_id_or_member_epoch(self.generation)
+            .with_member_id(self.member_id.clone())
+            .with_topics(topics.to_vec())
+    }
+
     /// Runs `attempt` against the coordinator's address, finding it again after each failure.
-    fn run<T>(
+    pub fn run<T>(
         &mut self,
         client: &mut Client,
         mut attempt: impl FnMut(&mut Self, &mut Client, &str) -> Result<T, ClientError>,

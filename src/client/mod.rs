@@ -1,7 +1,10 @@
 //! A small blocking client for any Kafka-protocol cluster: connections, metadata, topics, offsets
-//! and classic groups. It owns finding the right broker and retrying; it never handles records.
+//! and groups. It owns finding the right broker and retrying; it never looks inside a batch.
 
+mod batches;
+mod committer;
 mod connection;
+mod consumer_group;
 mod group;
 mod metadata;
 mod topics;
@@ -16,7 +19,9 @@ use kafka_protocol::messages::{InitProducerIdRequest, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
 use rustc_hash::FxHashMap;
 
+pub use committer::Committer;
 pub use connection::{Connection, RESPONSE_BYTES_MAX, Versions, encode_header};
+pub use consumer_group::ConsumerMember;
 pub use group::{Member, TopicPartition};
 pub use metadata::{Edge, Leader, Metadata, Topic};
 pub use topics::NewTopic;

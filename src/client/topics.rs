@@ -1,15 +1,23 @@
-//! Creating and deleting topics. Both can be repeated safely, so a lost response is just retried.
+//! Creating, altering and deleting topics. Each can be repeated safely, so a lost response is retried.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteTopicsRequest, IncrementalAlterConfigsRequest, TopicName,
+};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Client, ClientError, Edge, check};
 
 /// Kafka's controller refuses a request that makes more than 10,000 metadata records.
 const PARTITIONS_PER_REQUEST: usize = 1000;
+
+/// A topic, among the kinds of resource that have settings.
+const TOPIC_RESOURCE: i8 = 2;
 
 pub struct NewTopic {
     pub partitions: i32,
@@ -56,6 +64,29 @@ impl Client {
             self.list_offsets(names, Edge::Latest)?;
         }
         Ok(())
+    }
+
+    pub fn set_config(
+        &mut self,
+        name: &TopicName,
+        key: &'static str,
+        value: &'static str,
+    ) -> Result<(), ClientError> {
+        let config = AlterableConfig::default()
+            .with_name(StrBytes::from_static_str(key))
+            .with_value(Some(StrBytes::from_static_str(value)));
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(name.0.clone())
+            .with_configs(vec![config]);
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let subject = format!("setting {key} of topic {}", name.0);
+        self.retry(|client| {
+            let controller = client.controller()?;
+            let response = client.call(&controller, |_| request.clone())?;
+            let mut answers = response.responses.into_iter();
+            answers.try_for_each(|answer| check(answer.error_code, &subject, answer.error_message))
+        })
     }
 
     /// Deletes those of the topics that exist.

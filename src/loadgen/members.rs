@@ -24,7 +24,7 @@ pub struct Share {
 }
 
 pub struct Membership {
-    member: Member,
+    pub member: Member,
     pub share: Share,
 }
 

@@ -7,6 +7,7 @@ mod checker;
 mod conductor;
 mod consumer;
 mod crew;
+pub mod jobs;
 mod latency;
 mod layout;
 mod ledger;
@@ -33,7 +34,7 @@ use kafka_protocol::ResponseError;
 
 pub use latency::Percentiles;
 pub use payload::Payload;
-pub use plan::{Acks, Consuming, Load, Plan, Producing, STREAMS_MAX, Shape};
+pub use plan::{Acks, Consuming, Load, Plan, Producing, STREAMS_MAX, Shape, Target};
 pub use report::{Boundary, Observer, Report, Totals};
 
 use crate::client::{Client, Edge, RETRY_BACKOFF};
@@ -47,35 +48,47 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(plan: &Plan, observer: &mut dyn Observer) -> Result<Report> {
     observer.progress("connecting", &Totals::default())?;
-    let mut client = Client::connect(
-        &plan.bootstrap,
-        plan.load.timeout,
-        plan.load.request_timeout(),
-    )
-    .context("cannot connect")?;
-    let report = measure(&mut client, plan, observer);
-    if !plan.delete_topics {
-        return report;
+    let load = &plan.load;
+    plan.target
+        .with_client(load.timeout, load.request_timeout(), |client| {
+            measure(client, plan, observer)
+        })
+}
+
+impl Target {
+    /// Connects for `work`, and afterwards deletes the topics if they are temporary.
+    fn with_client<T>(
+        &self,
+        timeout: Duration,
+        request_timeout: Duration,
+        work: impl FnOnce(&mut Client) -> Result<T>,
+    ) -> Result<T> {
+        let mut client =
+            Client::connect(&self.bootstrap, timeout, request_timeout).context("cannot connect")?;
+        let outcome = work(&mut client);
+        if !self.delete_topics {
+            return outcome;
+        }
+        // After a failure the broker may be gone, so do not wait long for it.
+        if outcome.is_err() {
+            client = client.with_timeout(CLEANUP_TIMEOUT);
+        }
+        let deleted = client.delete_topics(&self.topics);
+        outcome.and_then(|value| Ok(deleted.map(|()| value)?))
     }
-    // After a failure the broker may be gone, so do not wait long for it.
-    if report.is_err() {
-        client = client.with_timeout(CLEANUP_TIMEOUT);
-    }
-    let deleted = client.delete_topics(&plan.topics);
-    report.and_then(|report| Ok(deleted.map(|()| report)?))
 }
 
 fn measure(client: &mut Client, plan: &Plan, observer: &mut dyn Observer) -> Result<Report> {
     let load = &plan.load;
     let logs = if let Some(producing) = &load.producing {
         observer.progress("creating topics", &Totals::default())?;
-        client.create_topics(&plan.topics, &producing.new_topic)?;
+        client.create_topics(&plan.target.topics, &producing.new_topic)?;
         let mut logs = find_logs(client, plan, Edge::Latest)?;
         logs.ends.fill(i64::MAX);
         logs
     } else {
         // A topic that is missing now will not appear, so this is not retried.
-        client.metadata(&plan.topics)?;
+        client.metadata(&plan.target.topics)?;
         let logs = find_logs(client, plan, Edge::Earliest)?;
         ensure!(logs.starts != logs.ends, "there are no records to read");
         logs
@@ -111,8 +124,8 @@ fn measure(client: &mut Client, plan: &Plan, observer: &mut dyn Observer) -> Res
 
 /// The run's logs, from `edge` to their present ends.
 fn find_logs(client: &mut Client, plan: &Plan, edge: Edge) -> Result<Logs> {
-    let (metadata, starts) = client.list_offsets(&plan.topics, edge)?;
-    let (_, ends) = client.list_offsets(&plan.topics, Edge::Latest)?;
+    let (metadata, starts) = client.list_offsets(&plan.target.topics, edge)?;
+    let (_, ends) = client.list_offsets(&plan.target.topics, Edge::Latest)?;
     let (starts, ends) = (starts.concat(), ends.concat());
     ensure!(
         starts.len() == ends.len() && starts.iter().zip(&ends).all(|(s, e)| (0..=*e).contains(s)),
@@ -130,7 +143,10 @@ fn find_logs(client: &mut Client, plan: &Plan, edge: Edge) -> Result<Logs> {
 fn check_growth(client: &mut Client, plan: &Plan, logs: &Logs, sent: &[u64]) -> Result<()> {
     let deadline = Instant::now() + plan.load.timeout;
     loop {
-        let ends = client.list_offsets(&plan.topics, Edge::Latest)?.1.concat();
+        let ends = client
+            .list_offsets(&plan.target.topics, Edge::Latest)?
+            .1
+            .concat();
         let grown = ends
             .iter()
             .zip(&logs.starts)

@@ -18,10 +18,15 @@ pub const BACKOFF: Duration = Duration::from_millis(20);
 /// Each producer and each group keeps a little state for each partition. This bounds the products.
 pub const STREAMS_MAX: usize = 10_000_000;
 
-pub struct Plan {
+/// The cluster and the topics of a run.
+pub struct Target {
     pub bootstrap: Vec<String>,
     pub topics: Vec<TopicName>,
     pub delete_topics: bool,
+}
+
+pub struct Plan {
+    pub target: Target,
     pub load: Load,
 }
 

@@ -102,6 +102,56 @@ fn end_to_end_runs_at_a_fixed_and_at_the_maximum_rate() {
 }
 
 #[test]
+fn commits_of_many_groups_are_read_back() {
+    let broker = Broker::new(2).started();
+    let result = result(
+        &broker,
+        "commit --groups 20 --partitions 3 --warmup 0 --duration 1",
+    );
+    assert!(result["commits"].as_u64().unwrap() > 0, "{result}");
+    assert_eq!(result["checked_offsets"], 60);
+}
+
+#[test]
+fn a_group_settles_in_either_protocol() {
+    let broker = Broker::new(2).started();
+    for protocol in ["classic", "consumer"] {
+        let arguments = format!("join --members 5 --partitions 12 --protocol {protocol}");
+        assert_eq!(result(&broker, &arguments)["members"], 5);
+    }
+}
+
+#[test]
+fn created_partitions_each_take_a_record_and_are_not_created_twice() {
+    let broker = Broker::new(2).started();
+    let arguments = "create --topic made --topics 3 --partitions 4";
+    assert_eq!(result(&broker, arguments)["partitions"], 12);
+    let mut again = Process::spawn(&mut bench(&broker, arguments));
+    assert_eq!(again.wait().code(), Some(1));
+
+    let mut client = broker.client();
+    let topic = client.topic("made-2");
+    assert_eq!(client.records(&topic, 3).len(), 1);
+}
+
+#[test]
+fn compaction_is_timed_until_one_record_of_each_key_is_left() {
+    let broker = Broker::new(1)
+        .with(&["log.cleaner.backoff.ms=50"])
+        .started();
+    let result = result(&broker, "compact --keys 10000");
+    assert_eq!(
+        [&result["records_before"], &result["records_after"]],
+        [20_000, 10_000]
+    );
+    let bytes = |name| result[name].as_f64().unwrap();
+    assert!(
+        bytes("bytes_after") < 0.51 * bytes("bytes_before"),
+        "{result}"
+    );
+}
+
+#[test]
 fn a_run_whose_broker_dies_is_void() {
     let mut broker = Broker::new(1).started();
     let mut bench = started(&mut bench(

@@ -7,14 +7,14 @@ use clap::{Args, Subcommand};
 use uuid::Uuid;
 
 use crate::client::{NewTopic, topic_name};
-use crate::loadgen::{Acks, Consuming, Load, Payload, Plan, Producing, STREAMS_MAX, Shape};
+use crate::loadgen::{Acks, Consuming, Load, Payload, Plan, Producing, STREAMS_MAX, Shape, Target};
 use crate::metadata::TopicName;
 use crate::records::Compression;
 
 const PARTITIONS_MAX: usize = 1_000_000;
-const CONSUMERS_MAX: usize = 2000;
+pub const CONSUMERS_MAX: usize = 2000;
 /// A record or a batch of this size still fits a request.
-const BYTES_MAX: u64 = 1_000_000;
+pub const BYTES_MAX: u64 = 1_000_000;
 const SECONDS_MAX: f64 = 31_536_000.0;
 
 #[derive(Subcommand)]
@@ -47,15 +47,29 @@ pub enum Mode {
     },
 }
 
+/// The options of every mode.
 #[derive(Args)]
-pub struct Common {
+pub struct Place {
     /// Brokers to start from
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     #[arg(value_delimiter = ',', value_parser = address)]
     bootstrap: Vec<String>,
-    /// The topic, created if missing and kept [default: a new one, deleted afterwards]
+    /// The topic, which is kept afterwards [default: a new one, deleted afterwards]
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
+    /// How long a request, or the run, may go without progress
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    #[arg(value_parser = |text: &str| seconds(text, 3.0))]
+    pub timeout: Duration,
+    /// Print a JSON line as the window starts, one as it ends, and one with the result
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Common {
+    #[command(flatten)]
+    place: Place,
     /// Above 1, use the topics NAME-0 to NAME-<N-1>
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count::<usize>(100_000))]
     topics: usize,
@@ -80,13 +94,6 @@ pub struct Common {
     /// Threads that share the producers and consumers
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count::<usize>(256))]
     threads: usize,
-    /// How long a request, or the run, may go without progress
-    #[arg(long, value_name = "SECONDS", default_value = "30")]
-    #[arg(value_parser = |text: &str| seconds(text, 3.0))]
-    timeout: Duration,
-    /// Print a JSON line as the window starts, one as it ends, and one with the result
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Args)]
@@ -153,6 +160,7 @@ pub struct Groups {
 /// How a run deals with whoever started it.
 pub struct Console {
     pub json: bool,
+    pub stepped: bool,
     pub until_eof: bool,
 }
 
@@ -175,19 +183,13 @@ impl Mode {
                 return Err("--retry needs --acks all: only an idempotent producer retries without duplicates".to_owned());
             }
             Some(producing) => check_size(producing, common.topics)?,
-            None if common.topic.is_none() => return Err("consume needs --topic".to_owned()),
+            None if common.place.topic.is_none() => return Err("consume needs --topic".to_owned()),
             None => {}
         }
         let timed = producing.is_some() && common.records.is_none();
         let by_default = |seconds| timed.then_some(Duration::from_secs(seconds));
         let plan = Plan {
-            topics: common
-                .topic_names()?
-                .iter()
-                .map(|name| topic_name(name.as_str()))
-                .collect(),
-            bootstrap: common.bootstrap,
-            delete_topics: common.topic.is_none(),
+            target: common.place.target(common.topics)?,
             load: Load {
                 producing,
                 consuming,
@@ -198,30 +200,41 @@ impl Mode {
                     .or(by_default(10).filter(|_| !common.until_eof)),
                 records: common.records,
                 threads: common.threads,
-                timeout: common.timeout,
+                timeout: common.place.timeout,
                 retry: common.retry,
             },
         };
-        Ok((
-            plan,
-            Console {
-                json: common.json,
-                until_eof: common.until_eof,
-            },
-        ))
+        let console = Console {
+            until_eof: common.until_eof,
+            ..common.place.console()
+        };
+        Ok((plan, console))
     }
 }
 
-impl Common {
-    fn topic_names(&self) -> Result<Vec<TopicName>, String> {
+impl Place {
+    pub fn console(&self) -> Console {
+        Console {
+            json: self.json,
+            stepped: false,
+            until_eof: false,
+        }
+    }
+
+    pub fn target(&self, topics: usize) -> Result<Target, String> {
         let fresh = || format!("bench-{:08x}", Uuid::new_v4().as_fields().0);
         let stem = self.topic.clone().unwrap_or_else(fresh);
-        let name = |number| match self.topics {
+        let name = |number| match topics {
             1 => TopicName::new(&stem),
             _ => TopicName::new(&format!("{stem}-{number}")),
         };
-        let names = (0..self.topics).map(name).collect::<Result<_, _>>();
-        names.map_err(|error| format!("--topic: {error}"))
+        let names: Result<Vec<_>, _> = (0..topics).map(name).collect();
+        let names = names.map_err(|error| format!("--topic: {error}"))?;
+        Ok(Target {
+            bootstrap: self.bootstrap.clone(),
+            topics: names.iter().map(|name| topic_name(name.as_str())).collect(),
+            delete_topics: self.topic.is_none(),
+        })
     }
 }
 
@@ -267,11 +280,7 @@ impl Groups {
 /// Refuses an oversized run before it has created any topic.
 fn check_size(producing: &Producing, topics: usize) -> Result<(), String> {
     let partitions = topics * producing.new_topic.partitions as usize;
-    if partitions > PARTITIONS_MAX {
-        return Err(format!(
-            "--topics times --partitions is at most {PARTITIONS_MAX}"
-        ));
-    }
+    check_partitions(partitions)?;
     if partitions * producing.producers > STREAMS_MAX {
         return Err(format!(
             "--producers times all the partitions is at most {STREAMS_MAX}"
@@ -280,11 +289,20 @@ fn check_size(producing: &Producing, topics: usize) -> Result<(), String> {
     Ok(())
 }
 
-fn count<T: TryFrom<u64>>(max: u64) -> RangedU64ValueParser<T> {
+pub fn check_partitions(partitions: usize) -> Result<(), String> {
+    if partitions > PARTITIONS_MAX {
+        return Err(format!(
+            "--topics times --partitions is at most {PARTITIONS_MAX}"
+        ));
+    }
+    Ok(())
+}
+
+pub fn count<T: TryFrom<u64>>(max: u64) -> RangedU64ValueParser<T> {
     RangedU64ValueParser::new().range(1..=max)
 }
 
-fn seconds(text: &str, min: f64) -> Result<Duration, String> {
+pub fn seconds(text: &str, min: f64) -> Result<Duration, String> {
     let seconds = text
         .parse()
         .ok()
@@ -332,8 +350,8 @@ mod tests {
 
     #[test]
     fn a_named_topic_is_never_deleted() {
-        assert!(plan("produce").unwrap().delete_topics);
-        let named = plan("produce --topic orders --topics 2").unwrap();
+        assert!(plan("produce").unwrap().target.delete_topics);
+        let named = plan("produce --topic orders --topics 2").unwrap().target;
         assert!(!named.delete_topics);
         assert_eq!(
             named.topics,

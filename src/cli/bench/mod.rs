@@ -1,6 +1,7 @@
 //! `tailrace bench`: load against any Kafka-protocol broker. docs/bench.md is its manual.
 
 mod args;
+mod jobs;
 mod output;
 
 use std::sync::Arc;
@@ -12,23 +13,52 @@ use clap::error::ErrorKind;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
-pub use args::Mode;
-
 use crate::loadgen;
+use args::Console;
 use output::Output;
 
+#[derive(clap::Subcommand)]
+pub enum Mode {
+    #[command(flatten)]
+    Records(args::Mode),
+    #[command(flatten)]
+    Job(jobs::Mode),
+}
+
 pub fn run(mode: Mode) -> Result<()> {
-    let refuse = |cause| clap::Error::raw(ErrorKind::ValueValidation, format!("{cause}\n")).exit();
-    let (plan, console) = mode.plan().unwrap_or_else(refuse);
+    match mode {
+        Mode::Records(mode) => {
+            let (plan, console) = mode.plan().unwrap_or_else(refuse);
+            let mut output = prepare(console)?;
+            let report = loadgen::run(&plan, &mut output)?;
+            output.finish(&report)
+        }
+        Mode::Job(mode) => {
+            let stepped = mode.is_stepped();
+            let (job, place, topics) = mode.plan().unwrap_or_else(refuse);
+            let target = place.target(topics).unwrap_or_else(refuse);
+            let mut output = prepare(Console {
+                stepped,
+                ..place.console()
+            })?;
+            let figures = job.run(&target, place.timeout, &mut output)?;
+            output.finish_job(&figures)
+        }
+    }
+}
+
+fn refuse<T>(cause: String) -> T {
+    clap::Error::raw(ErrorKind::ValueValidation, format!("{cause}\n")).exit()
+}
+
+fn prepare(console: Console) -> Result<Output> {
     let (_, files_max) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, files_max, files_max)?;
     let interrupted = watch_for_interrupt()?;
     let input = console
         .until_eof
         .then(|| thread::spawn(|| drop(io::copy(&mut io::stdin(), &mut io::sink()))));
-    let mut output = Output::new(console.json, interrupted, input);
-    let report = loadgen::run(&plan, &mut output)?;
-    output.finish(&report)
+    Ok(Output::new(console, interrupted, input))
 }
 
 /// The first signal lets the run delete its topics. A second one ends the process at once.

@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use serde::Serialize;
+use serde_json::Value;
 
+use super::args::Console;
 use crate::loadgen::{Boundary, Observer, Report, Totals};
 
 /// The live rates are averages over this long.
@@ -18,13 +20,22 @@ const RATE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 enum Line<'a> {
-    Start { produced: u64, consumed: u64 },
-    End { produced: u64, consumed: u64 },
+    Ready,
+    Start {
+        produced: u64,
+        consumed: u64,
+    },
+    End {
+        produced: u64,
+        consumed: u64,
+    },
     Result(&'a Report),
+    #[serde(rename = "result")]
+    Figures(&'a Value),
 }
 
 pub struct Output {
-    json: bool,
+    console: Console,
     interrupted: Arc<AtomicBool>,
     /// The window ends with this thread, which reads standard input.
     input: Option<JoinHandle<()>>,
@@ -35,9 +46,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(json: bool, interrupted: Arc<AtomicBool>, input: Option<JoinHandle<()>>) -> Self {
+    pub fn new(
+        console: Console,
+        interrupted: Arc<AtomicBool>,
+        input: Option<JoinHandle<()>>,
+    ) -> Self {
         Self {
-            json,
+            console,
             interrupted,
             input,
             spinner: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
@@ -48,10 +63,33 @@ impl Output {
 
     pub fn finish(self, report: &Report) -> Result<()> {
         self.spinner.finish_and_clear();
-        if self.json {
+        if self.console.json {
             return print_json(&Line::Result(report));
         }
         Ok(print_table(&mut io::stdout().lock(), report)?)
+    }
+
+    pub fn finish_job(self, figures: &Value) -> Result<()> {
+        self.spinner.finish_and_clear();
+        if self.console.json {
+            return print_json(&Line::Figures(figures));
+        }
+        for (name, value) in figures.as_object().into_iter().flatten() {
+            let text = match (value.as_u64(), value.as_f64()) {
+                (Some(count), _) => HumanCount(count).to_string(),
+                (None, Some(number)) => format!("{number:.3}"),
+                (None, None) => continue,
+            };
+            writeln!(io::stdout(), "{:<24}{text:>16}", name.replace('_', " "))?;
+        }
+        Ok(())
+    }
+
+    /// Prints `line`, and then waits for a line of input or for its end.
+    fn step(&self, line: &Line) -> Result<()> {
+        self.spinner.suspend(|| print_json(line))?;
+        io::stdin().read_line(&mut String::new())?;
+        Ok(())
     }
 }
 
@@ -80,7 +118,7 @@ impl Observer for Output {
     }
 
     fn window(&mut self, boundary: Boundary, totals: &Totals) -> Result<()> {
-        if !self.json {
+        if !self.console.json {
             return Ok(());
         }
         let (produced, consumed) = (totals.produced, totals.consumed);
@@ -88,6 +126,11 @@ impl Observer for Output {
             Boundary::Start => Line::Start { produced, consumed },
             Boundary::End => Line::End { produced, consumed },
         };
+        match boundary {
+            Boundary::Start if self.console.stepped => self.step(&Line::Ready)?,
+            Boundary::End if self.console.stepped => return self.step(&line),
+            _ => {}
+        }
         self.spinner.suspend(|| print_json(&line))
     }
 

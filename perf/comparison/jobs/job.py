@@ -1,0 +1,83 @@
+"""What the jobs share: starting a broker, and taking rounds in turn."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import brokers
+from ..cluster import Cluster
+from ..generator import Generator
+from ..host import Figures, flags, output_of, progress, scratch_in
+from ..rounds import Measured, Method
+from ..workload import Workload
+
+# --quick divides a job's size by this.
+QUICK_DIVISOR = 50
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One running broker, and the means to put load on it."""
+
+    method: Method
+    cluster: Cluster
+    generator: Generator
+
+    def run(self, mode: str, options: dict[str, object]) -> Figures:
+        return self.generator.job(self.cluster, [mode, *flags(options)])
+
+    def scaled(self, size: int) -> int:
+        return size // QUICK_DIVISOR if self.method.quick else size
+
+    def sync(self) -> None:
+        """What is dirty now must not be written back in the next window."""
+        output_of(["sync", "--file-system", self.generator.scratch])
+
+
+@dataclass(frozen=True)
+class Job:
+    about: str
+    # A figure, its label, and the digits after its point. The first is the headline.
+    rows: tuple[tuple[str, str, int], ...]
+    warm_up: Callable[[Bench], None]
+    round: Callable[[Bench], Figures]
+    # What both brokers are given.
+    settings: dict[str, str]
+    # Whether a round leaves so much behind that the next needs a new broker.
+    is_large: bool = False
+
+    def measure(self, method: Method, root: Path) -> dict[str, Measured]:
+        measured = {name: Measured() for name in method.settings}
+
+        def take_round(bench: Bench) -> None:
+            bench.sync()
+            rounds = measured[bench.cluster.name].rounds
+            rounds.append(self.round(bench))
+            figure, label, digits = self.rows[0]
+            headline = f"{label}: {rounds[-1][figure]:,.{digits}f}"
+            progress(f"  {bench.cluster.name}, round {len(rounds)}: {headline}")
+
+        if self.is_large:
+            for name in [*measured] * method.large_rounds:
+                with self._start(name, method, root) as bench:
+                    take_round(bench)
+        else:
+            with ExitStack() as running:
+                started = [running.enter_context(self._start(n, method, root)) for n in measured]
+                for bench in started * method.rounds:
+                    take_round(bench)
+        return measured
+
+    @contextmanager
+    def _start(self, name: str, method: Method, root: Path) -> Iterator[Bench]:
+        progress(f"  {name}: starting and warming up")
+        with scratch_in(root) as scratch:
+            settings = {"group.initial.rebalance.delay.ms": "0"} | self.settings
+            setup = brokers.Setup(1, settings | method.settings[name], method.broker_cpus, scratch)
+            generator = Generator(method.binary, Workload(), method.generator_cpus, scratch)
+            with brokers.start(name, method.binary, setup) as cluster:
+                bench = Bench(method, cluster, generator)
+                with cluster.compiling_on(method.cpus):
+                    self.warm_up(bench)
+                yield bench
