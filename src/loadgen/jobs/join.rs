@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::prctl;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -49,6 +50,8 @@ struct Group {
 
 impl Join {
     pub(super) fn run(&self, bench: &mut Bench) -> Result<Value> {
+        // Clearing huge pages for each member's thread would take longer than the group does.
+        prctl::set_thp_disable(true)?;
         let (sender, news) = mpsc::channel();
         let group = &Group {
             id: format!("bench-{:08x}", Uuid::new_v4().as_fields().0),
