@@ -102,7 +102,10 @@ impl Membership {
     pub fn on_join(&mut self, step: &mut Step<'_>, ticket: Ticket, join: &Join) {
         let Some(consumer) = self.consumer.as_mut().filter(|it| !it.is_empty()) else {
             self.classic.on_join(step, ticket, join);
-            if !self.classic.is_vacant() {
+            if !self.classic.is_vacant()
+                && let Some(consumer) = &self.consumer
+            {
+                self.classic.succeed_empty(step, consumer.emptied_ms());
                 self.drop_consumer();
             }
             return;

@@ -38,6 +38,14 @@ impl Classic {
         classic
     }
 
+    /// Takes over from an empty consumer group. Whoever is joining may never arrive, and then the
+    /// offsets must still expire counting from when that group emptied.
+    pub fn succeed_empty(&mut self, step: &mut Step<'_>, emptied_ms: i64) {
+        self.emptied_ms = emptied_ms;
+        let metadata = Self::default().snapshot(emptied_ms);
+        self.write(step, metadata, Then::Nothing);
+    }
+
     /// Sends everyone who is waiting to the consumer group that takes over.
     pub fn dissolve(mut self, step: &mut Step<'_>) {
         let error = ResponseError::RebalanceInProgress;

@@ -54,10 +54,15 @@ impl Consumer {
         self.members.get(id).ok_or(ResponseError::UnknownMemberId)
     }
 
+    /// For a group with no members: when the last one left.
+    pub fn emptied_ms(&self) -> i64 {
+        self.target.timestamp_ms
+    }
+
     pub fn usage(&mut self, step: &Step<'_>) -> Usage {
         if self.is_empty() {
             return Usage::None {
-                since_ms: self.target.timestamp_ms,
+                since_ms: self.emptied_ms(),
             };
         }
         let is_known = self.members.subscriptions.catch_up(step.topics);

@@ -10,7 +10,7 @@ use kafka_protocol::messages::offset_delete_request::{
 
 use super::World;
 use super::requests::{beat, commit, group_id, heartbeat, join, leave, subscribe};
-use crate::group::{Delete, copy_text};
+use crate::group::{Delete, Join, copy_text};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const MOMENT: Duration = Duration::from_secs(1);
@@ -181,4 +181,44 @@ fn an_old_client_sets_its_own_retention() {
     assert_eq!(world.topics_after_sweep(), ["orders"]);
     world.pass(MOMENT);
     assert_eq!(world.topics_after_sweep(), [""; 0]);
+}
+
+#[test]
+fn an_abandoned_classic_join_does_not_hasten_the_expiry_of_a_consumer_groups_offsets() {
+    for (version, restarts) in [(9, false), (9, true), (3, true)] {
+        let mut world = committed();
+        world.pass(MINUTE);
+        world.beat("a", 0, &[]);
+        world.ask(beat("a", -1, &[], &[]));
+        world.pass(MOMENT);
+        world.send(Join {
+            version,
+            ..join("")
+        });
+        if restarts {
+            world.restart();
+        }
+        world.pass(MINUTE - 2 * MOMENT);
+        assert_eq!(world.topics_after_sweep(), ["orders", "refunds"]);
+        world.pass(MOMENT);
+        world.sweep();
+        world.assert_no_trace();
+    }
+}
+
+#[test]
+fn an_abandoned_consumer_join_does_not_hasten_the_expiry_of_a_classic_groups_offsets() {
+    for is_refused in [false, true] {
+        let mut world = committed();
+        world.pass(MINUTE);
+        let [member] = world.form([join("")]);
+        world.ask(leave(&member));
+        let mut joining = beat("a", 0, &[], &[]);
+        joining.request.subscribed_topic_regex =
+            Some(copy_text(if is_refused { "(" } else { "o.*" }));
+        assert_eq!(world.error(joining).is_some(), is_refused);
+        world.restart();
+        world.pass(MINUTE - MOMENT);
+        assert_eq!(world.topics_after_sweep(), ["orders", "refunds"]);
+    }
 }
