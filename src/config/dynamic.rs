@@ -3,7 +3,7 @@
 
 use super::sources::row;
 use super::table::{self, SETTINGS, Setting};
-use super::topic::check_broker_retention;
+use super::topic::{check_broker_retention, check_compaction_lags};
 use super::value::{Kind, SettingError, Value};
 use super::{Config, Side};
 use crate::metadata::{Overrides, Scope, StoredSettings};
@@ -21,6 +21,15 @@ pub struct Layers<'a> {
 }
 
 impl Config {
+    /// Without any one broker's stored values.
+    pub fn cluster_layers<'a>(&'a self, stored: &'a StoredSettings) -> Layers<'a> {
+        static NONE: Overrides = Overrides::new();
+        Layers {
+            own: &NONE,
+            ..self.layers(stored)
+        }
+    }
+
     pub fn layers<'a>(&'a self, stored: &'a StoredSettings) -> Layers<'a> {
         Layers {
             config: self,
@@ -36,10 +45,6 @@ impl Setting {
         let key = *self.broker.first()?;
         let is_rate = Side::BOTH.iter().any(|side| side.rate_key() == key);
         (self.topic.is_some() || is_rate).then_some(key)
-    }
-
-    pub(super) fn list_default(&self) -> Option<&'static str> {
-        matches!(self.kind, Kind::List(_) | Kind::Replicas).then_some(self.default)
     }
 }
 
@@ -60,6 +65,20 @@ impl Layers<'_> {
         SETTINGS.iter().filter_map(stored).collect()
     }
 
+    /// What a topic inherits for `key`, if that is a list.
+    pub fn topic_list(&self, key: &str) -> Option<String> {
+        self.list(table::by_topic_key(key)?)
+    }
+
+    pub fn broker_list(&self, key: &str) -> Option<String> {
+        self.list(table::by_broker_key(key)?)
+    }
+
+    fn list(&self, setting: &Setting) -> Option<String> {
+        let is_list = matches!(setting.kind, Kind::List(_) | Kind::Replicas);
+        is_list.then(|| self.value(setting).to_string())
+    }
+
     /// In bytes a second. `None` means no limit.
     pub fn throttled_rate(&self, side: Side) -> Option<u64> {
         let rate = self.value(row(side.rate_key())).int();
@@ -68,7 +87,7 @@ impl Layers<'_> {
 
     /// For a topic with these settings of its own.
     pub fn allows_unclean_election(&self, overrides: &Overrides) -> bool {
-        let stored = [overrides, self.own, self.cluster];
+        let stored = [overrides, self.cluster];
         (stored.iter())
             .find_map(|layer| layer.get(UNCLEAN_ELECTION)?.parse().ok())
             .unwrap_or(self.config.log.unclean_leader_election)
@@ -85,7 +104,9 @@ pub fn check_dynamic(overrides: &Overrides) -> Result<Overrides, SettingError> {
         }
         Ok((key.clone(), value.to_string()))
     };
-    overrides.iter().map(check).collect()
+    let checked = overrides.iter().map(check).collect::<Result<_, _>>()?;
+    check_compaction_lags(&checked, "log.cleaner.")?;
+    Ok(checked)
 }
 
 fn not_dynamic(key: &str) -> SettingError {
@@ -98,13 +119,4 @@ fn not_dynamic(key: &str) -> SettingError {
         key: key.to_owned(),
         nearest,
     }
-}
-
-/// The default of a topic setting whose value is a list.
-pub fn topic_list_default(key: &str) -> Option<&'static str> {
-    table::by_topic_key(key)?.list_default()
-}
-
-pub fn broker_list_default(key: &str) -> Option<&'static str> {
-    table::by_broker_key(key)?.list_default()
 }

@@ -24,10 +24,7 @@ pub use crate::metadata::Endpoint;
 use crate::metadata::{BrokerId, DirectoryId};
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use describe::{Defaults, Described, Source, Synonym, ValueType};
-pub use dynamic::{
-    Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, broker_list_default, check_dynamic,
-    topic_list_default,
-};
+pub use dynamic::{Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, check_dynamic};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
 pub use shards::{SHARDS_MAX, ShardConfig};
 use sources::Sources;

@@ -124,22 +124,28 @@ pub(super) fn check_broker_retention(ms: &Value) -> Result<(), &'static str> {
 pub fn check_overrides(
     overrides: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>, SettingError> {
-    let values = parse(overrides)?;
-    let lag = |key| values.get(key).map(Value::int);
-    if let (Some(min), Some(max)) = (lag("min.compaction.lag.ms"), lag("max.compaction.lag.ms"))
-        && min > max
-    {
-        let reason = format!("it is above max.compaction.lag.ms, which is {max}");
-        return Err(SettingError::invalid(
-            "min.compaction.lag.ms",
-            &min.to_string(),
-            reason,
-        ));
-    }
-    Ok(values
+    let checked = parse(overrides)?
         .into_iter()
         .map(|(key, value)| (key.to_owned(), value.to_string()))
-        .collect())
+        .collect();
+    check_compaction_lags(&checked, "")?;
+    Ok(checked)
+}
+
+/// For values in canonical form, whose keys are a topic's after `prefix`.
+pub(super) fn check_compaction_lags(
+    checked: &BTreeMap<String, String>,
+    prefix: &str,
+) -> Result<(), SettingError> {
+    let [min_key, max_key] = ["min", "max"].map(|end| format!("{prefix}{end}.compaction.lag.ms"));
+    let lag = |key: &str| checked.get(key)?.parse::<i64>().ok();
+    match (lag(&min_key), lag(&max_key)) {
+        (Some(min), Some(max)) if min > max => {
+            let reason = format!("it is above {max_key}, which is {max}");
+            Err(SettingError::invalid(&min_key, &min.to_string(), reason))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn parse(overrides: &BTreeMap<String, String>) -> Result<BTreeMap<&str, Value>, SettingError> {

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Controller, Record, Refusal, TopicError};
 use crate::config::{
-    MIN_INSYNC_REPLICAS, SettingError, UNCLEAN_ELECTION, broker_list_default, check_dynamic,
-    check_overrides, list, topic_list_default,
+    MIN_INSYNC_REPLICAS, SettingError, UNCLEAN_ELECTION, check_dynamic, check_overrides, list,
 };
 use crate::metadata::{OFFSETS_TOPIC, Overrides, Scope, TopicName};
 
@@ -17,6 +16,8 @@ pub const TOPIC_SETTINGS_BYTES_MAX: usize = 64 << 20;
 
 /// Groups that have settings of their own.
 pub const CONFIGURED_GROUPS_MAX: usize = 10_000;
+
+const ELECTION_KEYS: [&str; 2] = [MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Resource {
@@ -43,19 +44,20 @@ pub struct Alteration {
 }
 
 impl Alteration {
-    /// `list_default` knows the keys whose values are lists.
+    /// `inherited_list` gives what a list is where `old` lacks it, and `None` for any other key.
     fn applied_to(
         &self,
         old: &Overrides,
-        list_default: fn(&str) -> Option<&'static str>,
+        inherited_list: impl Fn(&str) -> Option<String>,
     ) -> Result<Overrides, Refusal> {
         let mut new = match self.replaces {
             true => Overrides::new(),
             false => old.clone(),
         };
         for (key, edit) in &self.edits {
+            let inherited = inherited_list(key);
             let items = || {
-                let default = list_default(key).ok_or_else(|| {
+                let default = inherited.as_deref().ok_or_else(|| {
                     invalid_config(format!("{key} is not a list; set it as a whole."))
                 })?;
                 Ok::<_, Refusal>(list(old.get(key).map_or(default, String::as_str)))
@@ -88,8 +90,9 @@ fn invalid_config(message: impl ToString) -> Refusal {
 /// Whether partitions have to be settled again. A lower minimum lets a leader commit without the
 /// eligible replicas, so they must be forgotten in the commit that stores it.
 fn affects_elections(old: &Overrides, new: &Overrides) -> bool {
-    let keys = [MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION];
-    keys.into_iter().any(|key| old.get(key) != new.get(key))
+    ELECTION_KEYS
+        .into_iter()
+        .any(|key| old.get(key) != new.get(key))
 }
 
 pub(super) fn size(overrides: &Overrides) -> usize {
@@ -118,7 +121,8 @@ impl Controller {
         TopicName::new(name).map_err(TopicError::from)?;
         let (topic, none) = (self.image.topic_named(name), Overrides::new());
         let old = topic.map_or(&none, |topic| &topic.overrides);
-        let new = alteration.applied_to(old, topic_list_default)?;
+        let layers = self.config.layers(self.image.settings());
+        let new = alteration.applied_to(old, |key| layers.topic_list(key))?;
         let new = check_overrides(&new).map_err(invalid_config)?;
         let topic = topic.ok_or(TopicError::UnknownName)?;
         if name == OFFSETS_TOPIC && new.get("cleanup.policy") != old.get("cleanup.policy") {
@@ -154,7 +158,7 @@ impl Controller {
         let old = self.image.settings().of(scope);
         let new = match scope {
             Scope::Group(_) => self.group_settings(old, alteration)?,
-            _ => broker_settings(scope, old, alteration)?,
+            _ => self.broker_settings(scope, old, alteration)?,
         };
         if validate_only || new == *old {
             return Ok(());
@@ -179,26 +183,26 @@ impl Controller {
         }
         Ok(new)
     }
-}
 
-fn broker_settings(
-    scope: &Scope,
-    old: &Overrides,
-    alteration: &Alteration,
-) -> Result<Overrides, Refusal> {
-    let new = alteration.applied_to(old, broker_list_default)?;
-    let invalid = |error: SettingError| Refusal::invalid(&error.to_string());
-    let new = check_dynamic(&new).map_err(invalid)?;
-    // As in Kafka. A partition's promise must not depend on which replica happens to lead.
-    if *scope != Scope::Cluster
-        && alteration
-            .edits
-            .iter()
-            .any(|(key, _)| key == MIN_INSYNC_REPLICAS)
-    {
-        return Err(invalid_config(format!(
-            "{MIN_INSYNC_REPLICAS} can be changed for a topic or for the whole cluster, and not for one broker."
-        )));
+    fn broker_settings(
+        &self,
+        scope: &Scope,
+        old: &Overrides,
+        alteration: &Alteration,
+    ) -> Result<Overrides, Refusal> {
+        let layers = self.config.cluster_layers(self.image.settings());
+        let new = alteration.applied_to(old, |key| layers.broker_list(key))?;
+        let invalid = |error: SettingError| Refusal::invalid(&error.to_string());
+        let new = check_dynamic(&new).map_err(invalid)?;
+        // A partition's promise must not depend on which broker happens to lead, or to control.
+        let mut keys = alteration.edits.iter().map(|(key, _)| key.as_str());
+        if *scope != Scope::Cluster
+            && let Some(key) = keys.find(|key| ELECTION_KEYS.contains(key))
+        {
+            return Err(invalid_config(format!(
+                "{key} can be changed for a topic or for the whole cluster, and not for one broker."
+            )));
+        }
+        Ok(new)
     }
-    Ok(new)
 }

@@ -98,3 +98,12 @@ fn a_topic_lists_throttled_replicas_by_partition_and_broker() {
         assert_eq!(listed(bad, Side::Leader), None, "{bad}");
     }
 }
+
+#[test]
+fn a_brokers_least_compaction_lag_is_not_above_its_greatest() {
+    for (min, is_valid) in [("9", true), ("10", true), ("11", false)] {
+        let mut lags = overrides("log.cleaner.max.compaction.lag.ms", "10");
+        lags.append(&mut overrides("log.cleaner.min.compaction.lag.ms", min));
+        assert_eq!(check_dynamic(&lags).is_ok(), is_valid, "{min}");
+    }
+}

@@ -115,3 +115,41 @@ fn past_the_limits_settings_can_only_shrink() {
     controller.ask(Command::DeleteTopics(vec![TopicRef::Id(filler)]));
     controller.create(new).unwrap();
 }
+
+#[test]
+fn one_broker_has_no_say_in_elections() {
+    let mut controller = with_partition(&[1], &[]);
+    for (key, value) in [
+        ("min.insync.replicas", "1"),
+        ("unclean.leader.election.enable", "true"),
+    ] {
+        let broker = Resource::Scope(Scope::Broker(BrokerId(1)));
+        assert_eq!(controller.set(broker, key, value), Err(Code::InvalidConfig));
+    }
+}
+
+#[test]
+fn an_edit_of_an_inherited_list_starts_from_the_value_in_force() {
+    for edit in [
+        Edit::Append("compact".into()),
+        Edit::Subtract("delete".into()),
+    ] {
+        let mut controller = with_partition(&[1], &[]);
+        let (key, broker) = ("log.cleanup.policy", Scope::Broker(BrokerId(2)));
+        controller
+            .set(Resource::Scope(Scope::Cluster), key, "compact")
+            .unwrap();
+        controller
+            .edit(topic(), "cleanup.policy", edit.clone())
+            .unwrap();
+        controller
+            .edit(Resource::Scope(broker.clone()), key, edit)
+            .unwrap();
+        let image = &controller.image;
+        assert_eq!(
+            image.topic_named("t").unwrap().overrides["cleanup.policy"],
+            "compact"
+        );
+        assert_eq!(image.settings().of(&broker)[key], "compact");
+    }
+}
