@@ -17,14 +17,15 @@ use super::record::{Change, ConsumerKey};
 use super::step::{Step, Then};
 use super::{Reply, Ticket};
 
-/// After a failure, a write that nobody waits for is put off this long.
+/// After a failure the next write, which may hold the whole group, is put off this long.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Backlog {
     next: Round,
     in_flight: Option<Round>,
-    retry_at: Option<Instant>,
+    /// When to try again, and the answer until then.
+    failure: Option<(Instant, ResponseError)>,
 }
 
 #[derive(Default)]
@@ -58,9 +59,11 @@ impl Backlog {
                 None => step.replies.append(&mut next.replies),
             };
         }
-        let is_put_off = next.replies.is_empty() && self.retry_at.is_some_and(|at| step.now < at);
-        if self.in_flight.is_some() || is_put_off {
+        if self.in_flight.is_some() {
             return;
+        }
+        if let Some((_, error)) = self.failure.filter(|(retry_at, _)| step.now < *retry_at) {
+            return answer(step, take(&mut next.replies), Err(error));
         }
         let (mut changes, mut values) = (Vec::new(), Vec::new());
         for key in &next.keys {
@@ -77,18 +80,16 @@ impl Backlog {
         changes.append(&mut values);
         step.write(changes, Then::Backlog);
         self.in_flight = Some(take(next));
-        self.retry_at = None;
+        self.failure = None;
     }
 
     pub fn on_written(&mut self, step: &mut Step<'_>, outcome: Result<(), ResponseError>) {
         let round = self.in_flight.take().expect("it was flushed");
-        for (ticket, reply) in round.replies {
-            step.reply(ticket, reply.unless_failed(outcome));
-        }
-        if outcome.is_err() {
+        answer(step, round.replies, outcome);
+        if let Err(error) = outcome {
             self.add(round.keys);
             self.next.replaces_classic |= round.replaces_classic;
-            self.retry_at = Some(step.now + RETRY_DELAY);
+            self.failure = Some((step.now + RETRY_DELAY, error));
         }
     }
 
@@ -97,11 +98,17 @@ impl Backlog {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.retry_at
+        self.failure.map(|(retry_at, _)| retry_at)
     }
 
     /// Members that come and go while the log refuses leave their keys here.
     pub fn bytes(&self) -> usize {
         self.next.keys.len() * MEMBER_BYTES
+    }
+}
+
+fn answer(step: &mut Step<'_>, replies: Vec<(Ticket, Reply)>, outcome: Result<(), ResponseError>) {
+    for (ticket, reply) in replies {
+        step.reply(ticket, reply.unless_failed(outcome));
     }
 }

@@ -98,7 +98,7 @@ fn a_group_has_its_own_timing_and_a_waiting_member_asks_again_soon() {
 }
 
 #[test]
-fn a_reply_waits_for_the_log_and_a_failed_write_is_made_good() {
+fn a_reply_waits_for_the_log_and_a_failed_write_is_made_good_after_a_pause() {
     let mut world = revoking();
     world.log_is_slow = true;
     let released = world.send(beat(
@@ -109,7 +109,13 @@ fn a_reply_waits_for_the_log_and_a_failed_write_is_made_good() {
     ));
     let given = world.send(beat("b", 3, &["orders"], &[]));
     world.finish_append(Err(CoordinatorNotAvailable));
-    assert_eq!(world.error_of(released), Some(CoordinatorNotAvailable));
+    let early = world.send(beat("b", 3, &["orders"], &[]));
+    for ticket in [released, given, early] {
+        assert_eq!(world.error_of(ticket), Some(CoordinatorNotAvailable));
+    }
+    assert!(world.uncommitted.is_empty());
+    world.pass(SECOND);
+    let given = world.send(beat("b", 3, &["orders"], &[]));
     assert!(world.is_waiting(given));
     world.finish_append(Ok(()));
     assert_eq!(world.error_of(given), None);
