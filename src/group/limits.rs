@@ -41,6 +41,10 @@ pub const COMPILED_PATTERN_BYTES_MAX: usize = 512 << 10;
 /// Different subscriptions in one group that have a regular expression.
 pub const PATTERNS_MAX: usize = 100;
 
+/// The topics that one group's different subscriptions name or match, added up. An assignment
+/// looks each one up.
+pub const SUBSCRIBED_TOPICS_MAX: usize = 250_000;
+
 /// The records of one offset commit, or of one write of tombstones.
 pub const COMMIT_BYTES_MAX: usize = 16 << 20;
 

@@ -85,7 +85,10 @@ impl Consumer {
             let member = upgraded(step, classic.generation(), member)
                 .ok_or_else(|| refuse("it uses a custom assignor, or has malformed metadata"))?;
             consumer.resume(step, id, member);
-            if consumer.bytes() > CONSUMER_GROUP_BYTES_MAX || !step.has_room(consumer.bytes()) {
+            if consumer.members.subscriptions.room_for_topics().is_none()
+                || consumer.bytes() > CONSUMER_GROUP_BYTES_MAX
+                || !step.has_room(consumer.bytes())
+            {
                 return Err(ResponseError::GroupMaxSizeReached.into());
             }
         }

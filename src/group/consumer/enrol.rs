@@ -11,7 +11,9 @@ use super::members::Member;
 use super::pattern::Pattern;
 use super::{Consumer, Denial, JOIN_EPOCH};
 use crate::config::GroupConfig;
-use crate::group::limits::{CONSUMER_GROUP_BYTES_MAX, MEMBERS_MAX, PATTERNS_MAX};
+use crate::group::limits::{
+    CONSUMER_GROUP_BYTES_MAX, MEMBERS_MAX, PATTERNS_MAX, SUBSCRIBED_TOPICS_MAX,
+};
 use crate::group::record::{Current, Profile};
 use crate::group::step::Step;
 
@@ -60,8 +62,18 @@ impl Consumer {
         if known.contains(subscription) {
             return Ok(0);
         }
+        if subscription.names.len() > known.room_for_topics().unwrap_or(0) {
+            return Err(full(format!(
+                "The group's subscriptions would have over {SUBSCRIBED_TOPICS_MAX} topics in all."
+            )));
+        }
         if subscription.pattern.is_empty() {
             return Ok(subscription.bytes());
+        }
+        if known.patterns() >= PATTERNS_MAX {
+            return Err(full(format!(
+                "The group has its {PATTERNS_MAX} different subscriptions by pattern."
+            )));
         }
         let pattern = Pattern::new(&subscription.pattern).map_err(|reason| {
             let message = format!(
@@ -70,11 +82,6 @@ impl Consumer {
             );
             Denial::new(ResponseError::InvalidRegularExpression, message)
         })?;
-        if known.patterns() >= PATTERNS_MAX {
-            return Err(full(format!(
-                "The group has its {PATTERNS_MAX} different subscriptions by pattern."
-            )));
-        }
         Ok(subscription.bytes() + pattern.bytes())
     }
 

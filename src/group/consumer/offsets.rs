@@ -6,6 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Consumer;
 use super::members::Member;
+use super::pattern::Progress;
 use crate::group::step::Step;
 use crate::group::{Commit, Usage, copy_text};
 use crate::metadata::PartitionId;
@@ -65,7 +66,11 @@ impl Consumer {
                 since_ms: self.emptied_ms(),
             };
         }
-        let is_known = self.members.subscriptions.catch_up(step.topics);
+        let is_known = self
+            .members
+            .subscriptions
+            .catch_up(step.topics, step.room_bytes)
+            == Progress::Current;
         let topics = self.members.subscriptions.topics().map(copy_text);
         Usage::Consumers {
             topics: is_known.then(|| topics.collect()),

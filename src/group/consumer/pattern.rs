@@ -8,7 +8,7 @@ use regex_automata::util::syntax;
 
 use super::re2;
 use crate::group::Topics;
-use crate::group::limits::{COMPILED_PATTERN_BYTES_MAX, NAME_BYTES, PATTERN_BYTES_MAX};
+use crate::group::limits::{COMPILED_PATTERN_BYTES_MAX, PATTERN_BYTES_MAX};
 use crate::metadata::TopicName;
 
 pub struct Pattern {
@@ -17,6 +17,20 @@ pub struct Pattern {
     pub matched: BTreeSet<TopicName>,
     /// Of the last topic that was tried.
     serial: u64,
+}
+
+/// How far matching has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Progress {
+    Current,
+    OutOfTime,
+    OutOfRoom,
+}
+
+/// What matching may still use in this event.
+pub struct Budget {
+    pub steps: usize,
+    pub matches: usize,
 }
 
 impl Pattern {
@@ -45,25 +59,29 @@ impl Pattern {
         })
     }
 
-    /// Tries the topics created since the last call. False if `budget`, which counts the steps that
-    /// matching could take, ran out first.
-    pub fn catch_up(&mut self, topics: &dyn Topics, budget: &mut usize) -> bool {
+    /// Tries the topics created since the last call.
+    pub fn catch_up(&mut self, topics: &dyn Topics, budget: &mut Budget) -> Progress {
         let mut cache = None;
         while let Some((serial, name)) = topics.created_after(self.serial) {
-            if *budget == 0 {
-                return false;
+            if budget.steps == 0 {
+                return Progress::OutOfTime;
             }
-            *budget = budget.saturating_sub(name.len() * self.matcher.get_nfa().states().len());
+            let steps = name.len() * self.matcher.get_nfa().states().len();
+            budget.steps = budget.steps.saturating_sub(steps);
             let cache = cache.get_or_insert_with(|| self.matcher.create_cache());
             if self.matcher.is_match(cache, name.as_str()) {
-                self.matched.insert(name);
+                if budget.matches == 0 {
+                    return Progress::OutOfRoom;
+                }
+                budget.matches -= usize::from(self.matched.insert(name));
             }
             self.serial = serial;
         }
-        true
+        Progress::Current
     }
 
+    /// Without its matches.
     pub fn bytes(&self) -> usize {
-        self.matcher.get_nfa().memory_usage() + self.matched.len() * NAME_BYTES
+        self.matcher.get_nfa().memory_usage()
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
 
-use super::pattern::Pattern;
-use crate::group::limits::NAME_BYTES;
+use super::pattern::{Budget, Pattern, Progress};
+use crate::group::limits::{NAME_BYTES, SUBSCRIBED_TOPICS_MAX};
 use crate::group::record::Subscription;
 use crate::group::{Topics, copy_text};
 use crate::metadata::{Topic, TopicId};
@@ -19,6 +19,9 @@ const MATCHING_BUDGET: usize = 1 << 20;
 pub struct Subscriptions {
     distinct: BTreeMap<Rc<Subscription>, Shared>,
     patterns: usize,
+    /// Over all of `distinct`.
+    names: usize,
+    matches: usize,
     bytes: usize,
 }
 
@@ -32,6 +35,8 @@ pub struct Resolved {
     /// For looking up only, so the order of addresses cannot show.
     numbers: BTreeMap<*const Subscription, usize>,
     pub topics: BTreeMap<TopicId, Subscribed>,
+    /// False if a pattern matches topics that there was no room for.
+    pub is_whole: bool,
 }
 
 pub struct Subscribed {
@@ -73,6 +78,7 @@ impl Subscriptions {
             let text = Some(&kept.pattern).filter(|text| !text.is_empty());
             let pattern = text.and_then(|text| Pattern::new(text).ok());
             self.patterns += usize::from(pattern.is_some());
+            self.names += kept.names.len();
             self.bytes += kept.bytes() + pattern.as_ref().map_or(0, Pattern::bytes);
             Shared {
                 members: 0,
@@ -88,6 +94,8 @@ impl Subscriptions {
         shared.members -= 1;
         if shared.members == 0 {
             self.patterns -= usize::from(shared.pattern.is_some());
+            self.names -= subscription.names.len();
+            self.matches -= shared.pattern.as_ref().map_or(0, |it| it.matched.len());
             self.bytes -= subscription.bytes() + shared.pattern.as_ref().map_or(0, Pattern::bytes);
             self.distinct.remove(subscription);
         }
@@ -97,13 +105,18 @@ impl Subscriptions {
         self.distinct.contains_key(subscription)
     }
 
+    /// How many more topics may be named or matched. `None` past the limit.
+    pub fn room_for_topics(&self) -> Option<usize> {
+        SUBSCRIBED_TOPICS_MAX.checked_sub(self.names + self.matches)
+    }
+
     /// How many have a pattern.
     pub fn patterns(&self) -> usize {
         self.patterns
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.matches * NAME_BYTES
     }
 
     /// Every topic that is named or matched, perhaps more than once.
@@ -115,29 +128,37 @@ impl Subscriptions {
         })
     }
 
-    /// False while the patterns have more topics to try than one event has time for.
-    pub fn catch_up(&mut self, topics: &dyn Topics) -> bool {
-        let mut budget = MATCHING_BUDGET;
-        let mut patterns = self
+    /// Tries the patterns on new topics.
+    pub fn catch_up(&mut self, topics: &dyn Topics, room_bytes: usize) -> Progress {
+        let matches = self
+            .room_for_topics()
+            .unwrap_or(0)
+            .min(room_bytes / NAME_BYTES);
+        let mut budget = Budget {
+            steps: MATCHING_BUDGET,
+            matches,
+        };
+        let patterns = self
             .distinct
             .values_mut()
             .filter_map(|it| it.pattern.as_mut());
-        patterns.all(|pattern| {
-            self.bytes -= pattern.bytes();
-            let is_current = pattern.catch_up(topics, &mut budget);
-            self.bytes += pattern.bytes();
-            is_current
-        })
+        let stopped = patterns
+            .map(|pattern| pattern.catch_up(topics, &mut budget))
+            .find(|progress| *progress != Progress::Current);
+        self.matches += matches - budget.matches;
+        stopped.unwrap_or(Progress::Current)
     }
 
-    /// `None` unless the patterns catch up.
-    pub fn resolve(&mut self, topics: &dyn Topics) -> Option<Resolved> {
-        if !self.catch_up(topics) {
+    /// `None` while the patterns have more topics to try than one event has time for.
+    pub fn resolve(&mut self, topics: &dyn Topics, room_bytes: usize) -> Option<Resolved> {
+        let progress = self.catch_up(topics, room_bytes);
+        if progress == Progress::OutOfTime {
             return None;
         }
         let mut resolved = Resolved {
             numbers: BTreeMap::new(),
             topics: BTreeMap::new(),
+            is_whole: progress == Progress::Current,
         };
         for (number, (subscription, shared)) in self.distinct.iter_mut().enumerate() {
             resolved.numbers.insert(Rc::as_ptr(subscription), number);
@@ -145,11 +166,11 @@ impl Subscriptions {
                 resolved.note(number, topics.named(name));
             }
             if let Some(pattern) = &mut shared.pattern {
-                self.bytes -= pattern.bytes();
+                let before = pattern.matched.len();
                 pattern
                     .matched
                     .retain(|name| resolved.note(number, topics.named(name)));
-                self.bytes += pattern.bytes();
+                self.matches -= before - pattern.matched.len();
             }
         }
         Some(resolved)

@@ -69,7 +69,7 @@ impl Planner {
                 topic.partitions > 0
             });
         }
-        self.topics_version = fits.then(|| step.topics.version());
+        self.topics_version = (fits && resolved.is_whole).then(|| step.topics.version());
         self.looked_at = Some(step.now);
         self.partitions = total(resolved);
         let topics = resolved.topics.iter();
@@ -113,7 +113,10 @@ impl Consumer {
         if !is_due {
             return;
         }
-        let resolved = self.members.subscriptions.resolve(step.topics);
+        let resolved = self
+            .members
+            .subscriptions
+            .resolve(step.topics, step.room_bytes);
         self.planner.resume_at = resolved.is_none().then(|| now + MATCHING_PAUSE);
         let Some(mut resolved) = resolved else { return };
         self.planner.admit(step, &mut resolved);

@@ -7,9 +7,11 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use super::assignor::{Applicant, assign};
-use super::pattern::Pattern;
-use super::subscriptions::Subscribed;
+use super::pattern::{Budget, Pattern, Progress};
+use super::subscriptions::{Subscribed, Subscriptions};
 use crate::config::Assignor;
+use crate::group::limits::{NAME_BYTES, SUBSCRIBED_TOPICS_MAX};
+use crate::group::record::Subscription;
 use crate::metadata::{PartitionId, Topic, TopicId};
 
 type Targets = Vec<Vec<PartitionId>>;
@@ -123,7 +125,7 @@ fn range_cuts_topics_of_equal_size_alike() {
 
 const NAMES: [&str; 6] = ["a", "ab", "a.b", "a-b", "AB", "b_12"];
 
-fn matches(pattern: &str) -> Result<String, String> {
+fn named_topics() -> Vec<Arc<Topic>> {
     let topics = NAMES.iter().enumerate().map(|(number, name)| {
         Arc::new(Topic {
             name: name.parse().unwrap(),
@@ -132,8 +134,19 @@ fn matches(pattern: &str) -> Result<String, String> {
             overrides: BTreeMap::new(),
         })
     });
-    let (mut pattern, mut budget) = (Pattern::new(pattern)?, usize::MAX);
-    assert!(pattern.catch_up(&topics.collect::<Vec<_>>(), &mut budget));
+    topics.collect()
+}
+
+fn matches(pattern: &str) -> Result<String, String> {
+    let mut pattern = Pattern::new(pattern)?;
+    let mut budget = Budget {
+        steps: usize::MAX,
+        matches: usize::MAX,
+    };
+    assert_eq!(
+        pattern.catch_up(&named_topics(), &mut budget),
+        Progress::Current
+    );
     let matched = NAMES
         .into_iter()
         .filter(|name| pattern.matched.contains(*name));
@@ -192,4 +205,26 @@ fn a_pattern_that_re2_refuses_or_that_is_too_large_is_refused() {
     ] {
         assert!(matches(pattern).is_err(), "{pattern}");
     }
+}
+
+#[test]
+fn a_pattern_matches_only_as_many_topics_as_there_is_room_for_and_the_rest_later() {
+    let (topics, mut subscriptions) = (named_topics(), Subscriptions::default());
+    let found = |subscriptions: &mut Subscriptions, room_bytes| {
+        let resolved = subscriptions.resolve(&topics, room_bytes).unwrap();
+        (resolved.topics.len(), resolved.is_whole)
+    };
+    let all = subscriptions.add(&Subscription::new(Vec::new(), ".*".into()));
+    let before = subscriptions.bytes();
+    assert_eq!(found(&mut subscriptions, 2 * NAME_BYTES), (2, false));
+    assert_eq!(subscriptions.bytes(), before + 2 * NAME_BYTES);
+
+    let names = (4..SUBSCRIBED_TOPICS_MAX).map(|number| number.to_string().into());
+    let many = subscriptions.add(&Subscription::new(names.collect(), "".into()));
+    assert_eq!(found(&mut subscriptions, usize::MAX), (4, false));
+    subscriptions.remove(&many);
+    assert_eq!(found(&mut subscriptions, usize::MAX), (NAMES.len(), true));
+    subscriptions.remove(&all);
+    assert_eq!(subscriptions.bytes(), 0);
+    assert_eq!(subscriptions.room_for_topics(), Some(SUBSCRIBED_TOPICS_MAX));
 }

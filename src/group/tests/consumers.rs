@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError::*;
 
 use super::requests::{beat, commit, fetch_all};
 use super::{REBALANCE, World};
-use crate::group::limits::{HELD_BYTES_MAX, PARTITION_BYTES, PATTERNS_MAX};
+use crate::group::limits::{HELD_BYTES_MAX, PARTITION_BYTES, PATTERNS_MAX, SUBSCRIBED_TOPICS_MAX};
 use crate::group::{Commit, ConsumerHeartbeat, copy_text};
 
 const SESSION: Duration = Duration::from_secs(45);
@@ -251,10 +251,13 @@ fn a_refused_join_changes_nothing() {
     for id in (0..PATTERNS_MAX).map(|number| number.to_string()) {
         world.heard(matching(&id, 0, &id));
     }
-    assert_eq!(
-        world.error(matching("a", 0, "another")),
-        Some(GroupMaxSizeReached)
-    );
+    // The second shows that nothing is compiled.
+    for pattern in ["another", "("] {
+        assert_eq!(
+            world.error(matching("a", 0, pattern)),
+            Some(GroupMaxSizeReached)
+        );
+    }
     world.heard(matching("a", 0, "7"));
     let before = world.described();
     assert_eq!(world.error(joining("b")), Some(GroupMaxSizeReached));
@@ -272,4 +275,19 @@ fn a_group_with_no_room_for_more_partitions_keeps_those_it_has() {
     assert_eq!(world.heard(matching("a", 2, ".*")), before);
     world.topics.truncate(2);
     assert_eq!(world.heard(matching("a", 2, ".*")).1.len(), 10_003);
+}
+
+#[test]
+fn a_group_that_names_too_many_topics_takes_only_subscriptions_that_it_has() {
+    const EACH: usize = 10_000;
+    let mut world = World::with(&["group.consumer.assignment.interval.ms=1000"]);
+    let mut join = |id: usize, first: usize| {
+        let names: Vec<_> = (first..first + EACH).map(|it| it.to_string()).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        world.error(beat(&id.to_string(), 0, &names, &[]))
+    };
+    let most = SUBSCRIBED_TOPICS_MAX / EACH;
+    assert_eq!((0..most).find_map(|id| join(id, id)), None);
+    assert_eq!(join(most, most), Some(GroupMaxSizeReached));
+    assert_eq!(join(most, 0), None);
 }
