@@ -10,6 +10,9 @@ use crate::metadata::{PartitionId, TopicId};
 /// Where members differ in their topics, one pass can unbalance what an earlier one balanced.
 const BALANCING_PASSES_MAX: usize = 32;
 
+/// A pass visits every subscriber of every pool. Only the first may take the total past this.
+const BALANCING_VISITS_MAX: usize = 1 << 20;
+
 pub struct Applicant<'a> {
     pub subscription: usize,
     /// Its last target.
@@ -126,7 +129,11 @@ impl<'a> Problem<'a> {
                 }
             }
         }
-        for _ in 0..BALANCING_PASSES_MAX {
+        let pools = self.pools.iter();
+        let visits: usize = pools
+            .map(|pool| pool.subscribers(&self.members_of).count())
+            .sum();
+        for _ in 0..(BALANCING_VISITS_MAX / visits.max(1)).clamp(1, BALANCING_PASSES_MAX) {
             let pools = self.pools.iter_mut();
             let moves: usize = pools
                 .map(|pool| pool.balance(&self.members_of, &mut loads))

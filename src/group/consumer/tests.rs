@@ -111,6 +111,39 @@ fn uniform_leaves_no_move_that_would_even_out_mixed_subscriptions() {
 }
 
 #[test]
+fn uniform_balances_only_once_where_a_pass_is_costly() {
+    // Members 0 to 2 form a chain, which takes several passes. A crowd shares the other topics, each
+    // with one more member.
+    let loads = |crowded_topics: usize| {
+        let subscribed = |partitions, subscriptions: [usize; 2]| Subscribed {
+            partitions,
+            subscriptions: subscriptions.into(),
+        };
+        let chain = (0..2).map(|it| (topic_id(it), subscribed(30, [it, it + 1])));
+        let crowded = (4..4 + crowded_topics).map(|it| (topic_id(it), subscribed(1, [3, it])));
+        let whole = |number| {
+            (0..30).map(move |index| PartitionId {
+                topic: topic_id(number),
+                index,
+            })
+        };
+        let previous: Targets = vec![Vec::new(), whole(0).collect(), whole(1).collect()];
+        let members = (0..4 + crowded_topics)
+            .chain([3; 2000])
+            .map(|subscription| Applicant {
+                subscription,
+                previous: previous.get(subscription).map_or(&[], Vec::as_slice),
+            });
+        let topics = chain.chain(crowded).collect();
+        let targets = assign(Assignor::Uniform, &topics, &members.collect::<Vec<_>>());
+        assert_eq!(targets.concat().len(), 60 + crowded_topics);
+        [0, 1, 2].map(|member| targets[member].len())
+    };
+    assert!(loads(1).iter().all(|load| (19..=21).contains(load)));
+    assert_eq!(loads(300), [15, 22, 23]);
+}
+
+#[test]
 fn range_cuts_topics_of_equal_size_alike() {
     let targets = assigned(
         Assignor::Range,
