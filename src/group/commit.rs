@@ -24,7 +24,9 @@ const GROUP_ID_NOT_FOUND_VERSION: i16 = 9;
 
 /// A commit checked against the topics, and not yet against its group.
 pub struct Plan {
-    changes: Vec<Change>,
+    /// They stop once `bytes` is past the limit.
+    pub changes: Vec<Change>,
+    bytes: usize,
     response: OffsetCommitResponse,
     /// Kafka consults the group only for a request that names a partition that exists.
     pub names_a_partition: bool,
@@ -35,7 +37,7 @@ impl Commit {
         // Only versions 2 to 4 can ask for one.
         let retention_ms = Some(self.request.retention_time_ms).filter(|ms| *ms != -1);
         let expiry_ms = retention_ms.map(|ms| input.wall_ms.saturating_add(ms));
-        let mut changes = Vec::new();
+        let (mut changes, mut bytes) = (Vec::new(), 0);
         let mut names_a_partition = false;
         let mut topics = Vec::with_capacity(self.request.topics.len());
         for asked in &self.request.topics {
@@ -59,7 +61,11 @@ impl Commit {
                     return Err(ResponseError::UnknownTopicOrPartition);
                 }
                 names_a_partition = true;
-                changes.push(change(topic, partition, input.wall_ms, expiry_ms, config)?);
+                if bytes <= COMMIT_BYTES_MAX {
+                    let change = change(topic, partition, input.wall_ms, expiry_ms, config)?;
+                    bytes += change.size(&self.request.group_id);
+                    changes.push(change);
+                }
                 Ok(())
             }));
         }
@@ -71,6 +77,7 @@ impl Commit {
         let response = OffsetCommitResponse::default().with_topics(topics);
         Plan {
             changes,
+            bytes,
             response,
             names_a_partition,
         }
@@ -111,7 +118,7 @@ impl Plan {
         let partitions = self.changes.iter().filter_map(Change::committed);
         let allowed = membership
             .on_commit(step, commit, partitions.map(|(_, id)| id))
-            .and_then(|()| self.check_size(step, &commit.request.group_id, stored));
+            .and_then(|()| self.check_size(step, stored));
         if allowed.is_err() || self.changes.is_empty() {
             step.reply(ticket, self.give_up(allowed));
         } else {
@@ -127,21 +134,11 @@ impl Plan {
         reply(self.response, outcome)
     }
 
-    fn check_size(
-        &self,
-        step: &mut Step<'_>,
-        group_id: &str,
-        stored: &Stored,
-    ) -> Result<(), ResponseError> {
-        let bytes: usize = self
-            .changes
-            .iter()
-            .map(|change| change.size(group_id))
-            .sum();
+    fn check_size(&self, step: &mut Step<'_>, stored: &Stored) -> Result<(), ResponseError> {
         // The exact growth takes a look-up for each offset, so it is worked out only near the limit.
-        let fits = bytes + self.response.topics.len() * TOPIC_BYTES <= step.room_bytes
+        let fits = self.bytes + self.response.topics.len() * TOPIC_BYTES <= step.room_bytes
             || step.has_room(self.growth(stored));
-        if fits && bytes <= COMMIT_BYTES_MAX {
+        if fits && self.bytes <= COMMIT_BYTES_MAX {
             Ok(())
         } else {
             Err(ResponseError::InvalidCommitOffsetSize)

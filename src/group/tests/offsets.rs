@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::*;
 
 use super::requests::{commit, fetch, fetch_all, heartbeat, join, offsets_in, sent_by};
 use super::{SESSION, WALL_MS, World};
-use crate::group::limits::{GROUPS_MAX, REPLY_BYTES_MAX};
+use crate::group::limits::{COMMIT_BYTES_MAX, GROUPS_MAX, REPLY_BYTES_MAX};
 use crate::group::{Commit, Fetch, Groups, RecordError, copy_text, partition_for};
 use crate::records::{Decoder, Record};
 
@@ -200,4 +200,19 @@ fn a_fetch_that_repeats_a_large_offset_past_the_limit_is_refused() {
         world.error(fetch("orders", vec![1; REPLY_BYTES_MAX / 4096])),
         Some(InvalidRequest)
     );
+}
+
+#[test]
+fn a_commit_past_the_limit_is_refused_before_it_is_built() {
+    let mut world = World::new();
+    let mut commit = annotated(&"m".repeat(4096));
+    let (most, partitions) = (
+        COMMIT_BYTES_MAX / 4096,
+        &mut commit.request.topics[0].partitions,
+    );
+    partitions.resize(2 * most, partitions[0].clone());
+    let config = world.config.clone();
+    world.event(|_, input, _| assert!(commit.plan(input, &config).changes.len() <= most));
+    assert_eq!(world.error(commit), Some(InvalidCommitOffsetSize));
+    assert!(world.log.is_empty());
 }
