@@ -247,7 +247,6 @@ fn client_error(error: PartitionError) -> ResponseError {
         | PartitionError::Log(LogError::Deleted | LogError::Stopping | LogError::Offline) => {
             ResponseError::NotCoordinator
         }
-        PartitionError::Log(LogError::LargerThanSegment) => ResponseError::UnknownServerError,
         _ => ResponseError::CoordinatorNotAvailable,
     }
 }

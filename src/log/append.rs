@@ -33,7 +33,8 @@ impl Log {
         is_overtaking: bool,
     ) -> Result<Appended, LogError> {
         let (mut header, body) = batch.into_parts();
-        if header.size() as u64 > self.config().segment_bytes {
+        // A coordinator cannot split its batch, so that gets a segment to itself.
+        if header.size() as u64 > self.config().segment_bytes && !self.spec.is_internal {
             return Err(LogError::LargerThanSegment);
         }
         self.check_writable(header.size())?;

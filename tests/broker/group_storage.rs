@@ -158,6 +158,13 @@ fn a_compacted_log_gives_back_the_same_groups_and_offsets() {
         beat(client, member, &topic, &[]);
     }
     assert_eq!(beat(client, ("a", 2), &topic, &[0, 1]), (2, vec![0]));
+    // This one is larger than a segment.
+    let wide = client.create_topic("wide", 1, &[]);
+    let mut large = offset_commit("busy", &wide, (0..600).map(|offset| (0, offset)));
+    for partition in &mut large.topics[0].partitions {
+        partition.committed_metadata = Some(text(&"m".repeat(4000)));
+    }
+    assert_eq!(client.call(&large).topics[0].partitions[0].error_code, 0);
     for offset in 0..300 {
         let mut request = offset_commit("busy", &topic, [(0, offset), (1, offset)]);
         for partition in &mut request.topics[0].partitions {
@@ -180,6 +187,7 @@ fn a_compacted_log_gives_back_the_same_groups_and_offsets() {
         [GROUP, "busy"].map(|group| client.committed(group, &topic, 0)),
         [42, 299]
     );
+    assert_eq!(client.committed("busy", &wide, 0), 599);
     assert_eq!(client.call(&describe), before);
     assert_eq!(client.call(&ListGroupsRequest::default()).groups.len(), 2);
 }
