@@ -55,6 +55,10 @@ impl Commit {
             if found.is_ok() && asked.partitions.is_empty() {
                 continue;
             }
+            let partitions = found.as_ref().map_or(0, |topic| topic.partitions.len());
+            if bytes <= COMMIT_BYTES_MAX {
+                changes.reserve(asked.partitions.len().min(partitions));
+            }
             topics.push(answer_topic(asked, |partition| {
                 let topic = found.as_ref().map_err(|error| *error)?;
                 if topic.partition(partition.partition_index).is_none() {
@@ -213,8 +217,9 @@ fn change(
 ) -> Result<Change, ResponseError> {
     let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
     // Whatever the setting's name says, Kafka counts UTF-16 units.
+    let most = config.offset_metadata_max_bytes;
     if metadata.len() > STRING_BYTES_MAX
-        || metadata.encode_utf16().count() > config.offset_metadata_max_bytes
+        || (metadata.len() > most && metadata.encode_utf16().count() > most)
     {
         return Err(ResponseError::OffsetMetadataTooLarge);
     }

@@ -33,6 +33,10 @@ impl<K: Ord + Clone> Deadlines<K> {
         }
     }
 
+    pub fn get(&self, key: &K) -> Option<Instant> {
+        self.by_key.get(key).copied()
+    }
+
     pub fn contains(&self, key: &K) -> bool {
         self.by_key.contains_key(key)
     }

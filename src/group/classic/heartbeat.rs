@@ -1,10 +1,15 @@
 //! The requests that show a member is alive: Heartbeat, and the membership half of OffsetCommit.
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
 
 use super::{Classic, Phase};
 use crate::group::step::Step;
+
+/// A commit renews a session only to gain this much, since some members commit after every record.
+const RENEWAL_MIN: Duration = Duration::from_millis(100);
 
 impl Classic {
     pub fn on_heartbeat(
@@ -44,7 +49,14 @@ impl Classic {
         if self.phase.awaits_assignment() {
             return Err(ResponseError::RebalanceInProgress);
         }
-        self.renew_session(step, &id);
+        let renewed = step.now + self.roster[&id].session_timeout();
+        if self
+            .sessions
+            .get(&id)
+            .is_none_or(|end| end + RENEWAL_MIN <= renewed)
+        {
+            self.sessions.set(&id, renewed);
+        }
         Ok(())
     }
 }
