@@ -30,7 +30,8 @@ const GROUP_KEY_VERSION: i16 = 2;
 const OFFSET_VERSION: i16 = 3;
 /// The only one with a time of expiry. It has no leader epoch, nor do the requests that need it.
 const EXPIRING_OFFSET_VERSION: i16 = 1;
-const TOPIC_ID_HEADER: &str = "topic.id";
+/// Short, since every offset has it.
+const TOPIC_ID_HEADER: &str = "id";
 const USUAL_RECORD_BYTES: usize = 256;
 
 /// The longest string that these formats can hold.
