@@ -152,9 +152,14 @@ impl Controller {
             // Whoever creates it, retention must never remove a group's last commit.
             overrides.insert("cleanup.policy".into(), "compact".into());
             let segment_bytes = self.config.offsets_topic.segment_bytes.to_string();
-            overrides
-                .entry("segment.bytes".into())
-                .or_insert(segment_bytes);
+            // The coordinator's batches are stored as written, whatever the broker's codec.
+            let defaults = [
+                ("segment.bytes", segment_bytes),
+                ("compression.type", "producer".into()),
+            ];
+            for (key, value) in defaults {
+                overrides.entry(key.into()).or_insert(value);
+            }
         }
         Ok(overrides)
     }
