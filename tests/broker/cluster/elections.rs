@@ -9,6 +9,7 @@ use super::writer::{Writer, write_to_leader_alone};
 use crate::support::batch::{Batch, numbered};
 use crate::support::cluster::{Cluster, NO_LEADER};
 use crate::support::requests;
+use crate::tools::runner::Tools;
 
 #[test]
 fn an_eligible_replica_takes_over_and_the_old_leader_drops_what_it_alone_had() {
@@ -100,6 +101,7 @@ fn a_replica_that_lacks_records_leads_only_in_an_unclean_election() {
     assert_eq!(cluster.await_leaders("on")[0].leader, 3);
     assert_eq!(cluster.states("forced")[0].leader, NO_LEADER);
     tools::elect(
+        &mut Tools::start(),
         &cluster,
         "--election-type unclean --topic forced --partition 0",
     );

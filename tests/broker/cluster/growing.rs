@@ -11,6 +11,7 @@ use crate::support::cluster::Cluster;
 use crate::support::configs::{CLUSTER, source};
 use crate::support::process::{Process, command};
 use crate::support::{KIB, files, requests};
+use crate::tools::runner::Tools;
 
 /// `tailrace cluster adopt`, with the settings that the broker would be started with.
 fn adopt(broker: &Broker) -> Process {
@@ -106,7 +107,7 @@ fn a_single_node_moves_into_zookeeper_and_grows_to_three_replicas() {
             .map(move |index| json!({"topic": name, "partition": index, "replicas": [1, 2, 3]}))
     });
     let plan = json!({"version": 1, "partitions": partitions.collect::<Vec<_>>()});
-    tools::reassign(&cluster, &plan.to_string());
+    tools::reassign(&mut Tools::start(), &cluster, &plan.to_string());
 
     cluster[1].kill();
     writer.send_last(&cluster);

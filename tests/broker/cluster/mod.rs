@@ -7,6 +7,7 @@ mod elections;
 mod faults;
 mod growing;
 mod local;
+mod rebalances;
 mod refusals;
 mod replication;
 mod tools;

@@ -1,93 +1,98 @@
-//! Kafka's own command-line tools.
+//! Kafka's own command-line tools, on a cluster that changes under them.
 
-use std::fs;
+use std::net::SocketAddr;
 
 use super::writer::Writer;
 use crate::support::broker::Broker;
 use crate::support::cluster::Cluster;
-use crate::support::process::{java, run};
-use crate::support::{requests, wait_until};
+use crate::support::{requests, wait_to_see};
+use crate::tools::runner::Tools;
 
-#[track_caller]
-fn tool(cluster: &Cluster, class: &str, arguments: &str) -> String {
-    let mut tool = java(&format!("org.apache.kafka.tools.{class}"));
-    tool.current_dir(cluster[1].home())
-        .args(arguments.split(' '));
-    let awake = cluster.awake().pop().unwrap();
-    run(tool.args(["--bootstrap-server", &cluster[awake].address().to_string()]))
+fn bootstrap(cluster: &Cluster) -> SocketAddr {
+    cluster[cluster.awake().pop().unwrap()].address()
 }
 
 #[track_caller]
-pub fn elect(cluster: &Cluster, arguments: &str) {
-    let output = tool(cluster, "LeaderElectionCommand", arguments);
+pub fn elect(tools: &mut Tools, cluster: &Cluster, arguments: &str) {
+    let output = tools.run(bootstrap(cluster), &format!("leader-election {arguments}"));
     assert!(output.contains("Successfully completed"), "{output}");
 }
 
 /// Carries out a plan in the reassignment tool's format, to its end.
 #[track_caller]
-pub fn reassign(cluster: &Cluster, plan: &str) {
-    fs::write(cluster[1].home().join("plan.json"), plan).unwrap();
-    let output = reassignments(cluster, "--execute --reassignment-json-file plan.json");
+pub fn reassign(tools: &mut Tools, cluster: &Cluster, plan: &str) {
+    tools.write_file("plan.json", plan);
+    let mut run = |action| {
+        let line = format!("reassign-partitions {action} --reassignment-json-file plan.json");
+        tools.run(bootstrap(cluster), &line)
+    };
+    let output = run("--execute");
     assert!(output.contains("Successfully started"), "{output}");
-    wait_until("the tool to find the plan complete", || {
-        let verify = "--verify --preserve-throttles --reassignment-json-file plan.json";
-        let output = reassignments(cluster, verify);
-        let mut verdicts = output
-            .lines()
-            .skip(1)
-            .filter(|line| !line.is_empty())
-            .peekable();
-        verdicts.peek().is_some() && verdicts.all(|line| line.ends_with("is completed."))
-    });
-}
-
-#[track_caller]
-fn reassignments(cluster: &Cluster, arguments: &str) -> String {
-    tool(cluster, "reassign.ReassignPartitionsCommand", arguments)
+    let output = wait_to_see(
+        "the tool to find the plan complete",
+        || run("--verify"),
+        |output| output.contains("Clearing broker-level throttles"),
+    );
+    let completed = output.matches("is completed.").count();
+    assert_eq!(completed, plan.matches("replicas").count(), "{output}");
 }
 
 #[test]
-fn topics_leader_election_and_reassign_partitions_work() {
+fn leaders_are_restored_after_a_restart_and_replicas_move_to_a_new_broker() {
     let mut cluster = Cluster::new(&[1, 2, 1]).started();
-    let topics = |cluster: &Cluster, arguments| tool(cluster, "TopicCommand", arguments);
+    let (mut tools, address) = (Tools::start(), bootstrap(&cluster));
     let id = cluster.client().call(&requests::metadata(&[])).cluster_id;
-    assert!(tool(&cluster, "ClusterTool", "cluster-id").contains(id.unwrap().as_str()));
-
-    topics(
-        &cluster,
-        "--create --topic managed --partitions 2 --config retention.ms=-1",
+    assert!(
+        tools
+            .run(address, "cluster cluster-id")
+            .contains(id.unwrap().as_str())
     );
-    topics(&cluster, "--alter --topic managed --partitions 6");
-    assert_eq!(topics(&cluster, "--list"), "managed\n");
+
+    tools.run(
+        address,
+        "topics --create --topic managed --partitions 2 --config retention.ms=-1",
+    );
+    tools.run(address, "topics --alter --topic managed --partitions 6");
+    assert_eq!(tools.run(address, "topics --list"), "managed\n");
     assert_eq!(cluster.await_isr("managed", &[1, 2, 3]).len(), 6);
     let mut writer = Writer::new(&cluster, cluster.topic("managed"));
     writer.write(&cluster, 2, 100);
 
     cluster[2].stop();
+    cluster.await_isr("managed", &[1, 3]);
+    let short = tools.run(address, "topics --describe --under-replicated-partitions");
+    assert_eq!(short.matches("Topic: managed").count(), 6, "{short}");
     cluster.start(2);
     let states = cluster.await_in_sync("managed");
     assert!(states.iter().all(|state| state.leader != 2), "{states:?}");
-    elect(&cluster, "--election-type preferred --all-topic-partitions");
+    elect(
+        &mut tools,
+        &cluster,
+        "--election-type preferred --all-topic-partitions",
+    );
     for state in cluster.states("managed") {
         assert_eq!(state.leader, state.replicas[0]);
     }
 
     let fourth = cluster.add(Broker::new(1));
     cluster.start(fourth);
-    let wanted = r#"{"version": 1, "topics": [{"topic": "managed"}]}"#;
-    fs::write(cluster[1].home().join("topics.json"), wanted).unwrap();
-    let generate = "--generate --topics-to-move-json-file topics.json --broker-list 2,3,4";
-    let output = reassignments(&cluster, generate);
-    reassign(&cluster, output.lines().last().unwrap());
+    tools.write_file(
+        "topics.json",
+        r#"{"version": 1, "topics": [{"topic": "managed"}]}"#,
+    );
+    let generate =
+        "reassign-partitions --generate --topics-to-move-json-file topics.json --broker-list 2,3,4";
+    let output = tools.run(address, generate);
+    reassign(&mut tools, &cluster, output.lines().last().unwrap());
     cluster.await_isr("managed", &[2, 3, 4]);
     assert_eq!(
-        reassignments(&cluster, "--list"),
+        tools.run(address, "reassign-partitions --list"),
         "No partition reassignments found.\n"
     );
     writer.write(&cluster, 1, 100);
     writer.assert_kept(&cluster);
 
-    topics(&cluster, "--delete --topic managed");
+    tools.run(address, "topics --delete --topic managed");
     for id in cluster.ids() {
         cluster[id].client().await_deletion("managed");
     }

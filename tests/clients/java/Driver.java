@@ -1,18 +1,27 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.RangeAssignor;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
@@ -21,27 +30,25 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /** Drives Kafka's Java client. The commands and line formats are in ../README.md. */
 public final class Driver {
-    private static volatile boolean stopping;
-
     private Driver() {}
 
-    public static void main(String[] args) {
+    public static void main(String[] args) throws Exception {
+        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> fail(error));
         Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[0]));
-        List<String> rest = List.of(args).subList(3, args.length);
-        int status = 0;
-        try {
-            switch (args[1]) {
-                case "produce" -> produce(settings, Path.of(args[2]), rest);
-                case "read" -> read(settings, Integer.parseInt(args[2]), rest);
-                case "member" -> member(settings, args[2], rest);
-                case "count" -> count(settings, args[2], Integer.parseInt(args[3]));
-                default -> throw new IllegalArgumentException(args[1]);
-            }
-        } catch (Exception error) {
-            error.printStackTrace();
-            status = 1;
+        switch (args[1]) {
+            case "produce" -> produce(settings, Path.of(args[2]), List.of(args).subList(3, args.length));
+            case "read" -> read(settings, Integer.parseInt(args[2]), List.of(args).subList(3, args.length));
+            case "member" -> member(settings, args[2], args[3], "", catchSigterm());
+            case "members" -> members(settings);
+            case "count" -> count(settings, args[2], Integer.parseInt(args[3]));
+            default -> throw new IllegalArgumentException(args[1]);
         }
-        Runtime.getRuntime().halt(status);
+        Runtime.getRuntime().halt(0);
+    }
+
+    private static void fail(Throwable error) {
+        error.printStackTrace();
+        Runtime.getRuntime().halt(1);
     }
 
     private static byte[] parse(String field) {
@@ -78,14 +85,13 @@ public final class Driver {
 
     private static void count(Map<String, Object> settings, String topic, int partitions) throws Exception {
         settings.put("request.timeout.ms", 3000);
-        catchSigterm();
+        var stop = catchSigterm();
         try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
-            for (int next = 0; !stopping; next++) {
+            for (int next = 0; !stop.get(); next++) {
                 String number = Integer.toString(next);
                 producer.send(new ProducerRecord<>(topic, next % partitions, null, number.getBytes(UTF_8)), (at, error) -> {
                     if (error != null) {
-                        error.printStackTrace();
-                        Runtime.getRuntime().halt(1);
+                        fail(error);
                     }
                     System.out.println("acked " + at.partition() + " " + at.offset() + " " + number);
                 });
@@ -108,44 +114,93 @@ public final class Driver {
         try (var consumer = consumer(settings)) {
             consumer.assign(all);
             consumer.seekToBeginning(all);
-            printRecords(consumer);
+            printRecords(consumer, "", catchSigterm());
         }
     }
 
-    private static void member(Map<String, Object> settings, String group, List<String> topics) {
+    /** Prints what a member owns after each change. */
+    private record Owner(String prefix, Set<TopicPartition> owned) implements ConsumerRebalanceListener {
+        @Override
+        public void onPartitionsAssigned(Collection<TopicPartition> added) {
+            owned.addAll(added);
+            print();
+        }
+
+        @Override
+        public void onPartitionsRevoked(Collection<TopicPartition> revoked) {
+            owned.removeAll(revoked);
+            print();
+        }
+
+        private void print() {
+            var line = new StringBuilder(prefix + "assigned");
+            owned.forEach(one -> line.append(" %s[%d]".formatted(one.topic(), one.partition())));
+            System.out.println(line);
+        }
+    }
+
+    private static void member(Map<String, Object> settings, String group, String topic, String prefix, AtomicBoolean stop) {
         settings.put("group.id", group);
         settings.put("auto.offset.reset", "earliest");
         try (var consumer = consumer(settings)) {
-            consumer.subscribe(topics, new ConsumerRebalanceListener() {
-                @Override
-                public void onPartitionsAssigned(Collection<TopicPartition> added) {
-                    var line = new StringBuilder("assigned");
-                    consumer.assignment().forEach(owned -> line.append(' ').append(owned.partition()));
-                    System.out.println(line);
-                }
-
-                @Override
-                public void onPartitionsRevoked(Collection<TopicPartition> revoked) {
-                    System.out.println("assigned");
-                }
-            });
-            printRecords(consumer);
+            var owner = new Owner(prefix, new HashSet<>());
+            if (topic.startsWith("^")) {
+                consumer.subscribe(new SubscriptionPattern(topic), owner);
+            } else {
+                consumer.subscribe(List.of(topic), owner);
+            }
+            printRecords(consumer, prefix, stop);
         }
     }
 
-    private static void catchSigterm() {
-        // The hook holds the JVM open after SIGTERM, until main has closed the client and halts it.
-        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
-            stopping = true;
-            new Semaphore(0).acquireUninterruptibly();
-        }));
+    private static Map<String, Object> classic(Class<?> assignor) {
+        return Map.of("partition.assignment.strategy", assignor.getName(),
+                "heartbeat.interval.ms", 500, "session.timeout.ms", 20_000);
     }
 
-    private static void printRecords(KafkaConsumer<byte[], byte[]> consumer) {
-        catchSigterm();
-        while (!stopping) {
-            for (var record : consumer.poll(Duration.ofMillis(100))) {
-                var line = new StringBuilder("record %s %d %d %d %s %s".formatted(record.topic(), record.offset(),
+    private static void members(Map<String, Object> common) throws IOException {
+        Map<String, AtomicBoolean> stops = new HashMap<>();
+        var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+        for (String line = input.readLine(); line != null; line = input.readLine()) {
+            String[] words = line.split(" ");
+            String name = words[1];
+            if (words[0].equals("leave")) {
+                stops.remove(name).set(true);
+                continue;
+            }
+            Map<String, Object> settings = new HashMap<>(common);
+            settings.put("auto.commit.interval.ms", 500);
+            settings.putAll(switch (words[4]) {
+                case "range" -> classic(RangeAssignor.class);
+                case "cooperative-sticky" -> classic(CooperativeStickyAssignor.class);
+                default -> Map.of("group.protocol", words[4]);
+            });
+            if (words.length > 5) {
+                settings.put("group.instance.id", words[5]);
+            }
+            var stop = new AtomicBoolean();
+            stops.put(name, stop);
+            new Thread(() -> {
+                member(settings, words[2], words[3], name + " ", stop);
+                System.out.println(name + " left");
+            }).start();
+        }
+    }
+
+    private static AtomicBoolean catchSigterm() {
+        var stop = new AtomicBoolean();
+        // The hook holds the JVM open after SIGTERM, until main has closed the client and halts it.
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            stop.set(true);
+            new Semaphore(0).acquireUninterruptibly();
+        }));
+        return stop;
+    }
+
+    private static void printRecords(KafkaConsumer<byte[], byte[]> consumer, String prefix, AtomicBoolean stop) {
+        while (!stop.get()) {
+            for (var record : consumer.poll(Duration.ofMillis(250))) {
+                var line = new StringBuilder("%srecord %s %d %d %d %s %s".formatted(prefix, record.topic(), record.offset(),
                         record.partition(), record.timestamp(), show(record.key()), show(record.value())));
                 for (var header : record.headers()) {
                     line.append(' ').append(show(header.key().getBytes(UTF_8))).append(' ').append(show(header.value()));

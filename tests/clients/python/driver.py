@@ -1,9 +1,11 @@
 """Drives confluent-kafka (librdkafka). The commands and line formats are in ../README.md."""
 
+import os
 import signal
 import sys
 import threading
 import time
+import traceback
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
@@ -52,7 +54,7 @@ def count(bootstrap, topic, partitions):
         if error:
             raise KafkaException(error)
         offset = -1 if message.offset() is None else message.offset()
-        print("acked", message.partition(), offset, message.value().decode(), flush=True)
+        say("acked", message.partition(), offset, message.value().decode())
 
     settings = {"enable.idempotence": True, "request.timeout.ms": 3000, "socket.timeout.ms": 3000}
     producer = Producer({"bootstrap.servers": bootstrap, **settings})
@@ -66,10 +68,14 @@ def count(bootstrap, topic, partitions):
     producer.flush()
 
 
-def print_records(consumer):
-    stop = catch_sigterm()
+def say(*fields):
+    # One write, so that the lines of different threads do not mix.
+    os.write(1, " ".join(map(str, fields)).encode() + b"\n")
+
+
+def print_records(consumer, prefix, stop):
     while not stop.is_set():
-        message = consumer.poll(0.1)
+        message = consumer.poll(0.25)
         if message is None:
             continue
         if message.error():
@@ -78,7 +84,7 @@ def print_records(consumer):
         fields += [show(message.key()), show(message.value())]
         for name, value in message.headers() or []:
             fields += [show(name.encode()), show(value)]
-        print("record", *fields, flush=True)
+        say(prefix + "record", *fields)
     consumer.close()
 
 
@@ -90,21 +96,58 @@ def read(bootstrap, partitions, *topics):
     consumer.assign(
         [TopicPartition(t, p, OFFSET_BEGINNING) for t in topics for p in range(int(partitions))]
     )
-    print_records(consumer)
+    print_records(consumer, "", catch_sigterm())
+
+
+def consume(settings, group, topic, prefix, stop):
+    owned = set()
+
+    def track(change):
+        def callback(_, partitions):
+            change(f"{one.topic}[{one.partition}]" for one in partitions)
+            say(prefix + "assigned", *owned)
+
+        return callback
+
+    consumer = Consumer({**settings, "group.id": group, "auto.offset.reset": "earliest"})
+    consumer.subscribe(
+        [topic], on_assign=track(owned.update), on_revoke=track(owned.difference_update)
+    )
+    print_records(consumer, prefix, stop)
 
 
 def member(bootstrap, group, topic):
-    consumer = Consumer(
-        {"bootstrap.servers": bootstrap, "group.id": group, "auto.offset.reset": "earliest"}
-    )
-    consumer.subscribe(
-        [topic],
-        on_assign=lambda _, owned: print("assigned", *(p.partition for p in owned), flush=True),
-        on_revoke=lambda *_: print("assigned", flush=True),
-    )
-    print_records(consumer)
+    consume({"bootstrap.servers": bootstrap}, group, topic, "", catch_sigterm())
+
+
+def members(bootstrap):
+    def run(stop, name, group, topic, protocol, instance=None):
+        settings = {"bootstrap.servers": bootstrap, "auto.commit.interval.ms": 500}
+        if protocol == "consumer":
+            settings["group.protocol"] = protocol
+        else:
+            settings["partition.assignment.strategy"] = protocol
+            settings |= {"heartbeat.interval.ms": 500, "session.timeout.ms": 20_000}
+        if instance:
+            settings["group.instance.id"] = instance
+        consume(settings, group, topic, name + " ", stop)
+        say(name, "left")
+
+    def fail(failure):
+        traceback.print_exception(failure.exc_value)
+        os._exit(1)
+
+    threading.excepthook = fail
+    stops = {}
+    for line in sys.stdin:
+        verb, name, *rest = line.split()
+        if verb == "leave":
+            stops.pop(name).set()
+        else:
+            stops[name] = threading.Event()
+            threading.Thread(target=run, args=(stops[name], name, *rest), daemon=True).start()
 
 
 if __name__ == "__main__":
-    commands = {"produce": produce, "read": read, "member": member, "count": count}
+    commands = {one.__name__: one for one in [produce, read, member, members, count]}
     commands[sys.argv[2]](sys.argv[1], *sys.argv[3:])

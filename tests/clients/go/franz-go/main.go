@@ -1,11 +1,14 @@
-// Drives franz-go. The commands and line formats are in ../README.md.
+// Drives franz-go. The commands and line formats are in ../../README.md.
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
@@ -14,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -23,6 +27,12 @@ var codecs = map[string]kgo.CompressionCodec{
 	"snappy": kgo.SnappyCompression(),
 	"lz4":    kgo.Lz4Compression(),
 	"zstd":   kgo.ZstdCompression(),
+}
+
+var protocols = map[string]kgo.Opt{
+	"range":              kgo.Balancers(kgo.RangeBalancer()),
+	"cooperative-sticky": kgo.Balancers(kgo.CooperativeStickyBalancer()),
+	"consumer":           kgo.ServerSideBalancer(),
 }
 
 func check(err error) {
@@ -82,9 +92,7 @@ func produce(file string, names []string) {
 	}
 }
 
-func count(topic string, partitions int) {
-	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stop()
+func count(running context.Context, topic string, partitions int) {
 	client := connect(kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProduceRequestTimeout(2*time.Second), kgo.RequestTimeoutOverhead(time.Second))
 	for number := 0; running.Err() == nil; number++ {
@@ -99,26 +107,28 @@ func count(topic string, partitions int) {
 	client.Close()
 }
 
-func printRecords(client *kgo.Client) {
-	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stop()
+func printRecords(running context.Context, client *kgo.Client, prefix string) {
 	for {
 		fetches := client.PollFetches(running)
-		if running.Err() != nil {
-			return
-		}
-		check(fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) {
-			fields := []any{"record", r.Topic, r.Offset, r.Partition, r.Timestamp.UnixMilli(), show(r.Key), show(r.Value)}
+			fields := []any{prefix + "record", r.Topic, r.Offset, r.Partition, r.Timestamp.UnixMilli(), show(r.Key), show(r.Value)}
 			for _, header := range r.Headers {
 				fields = append(fields, show([]byte(header.Key)), show(header.Value))
 			}
 			fmt.Println(fields...)
 		})
+		// What was polled gets committed, so it is printed even when the time to stop has come.
+		if running.Err() != nil {
+			return
+		}
+		// A coordinator that dies between a join and its sync takes that generation with it. The client joins again.
+		if err := fetches.Err(); !errors.Is(err, kerr.IllegalGeneration) && !errors.Is(err, kerr.UnknownMemberID) {
+			check(err)
+		}
 	}
 }
 
-func read(partitions int, topics []string) {
+func read(running context.Context, partitions int, topics []string) {
 	starts := map[string]map[int32]kgo.Offset{}
 	for _, topic := range topics {
 		starts[topic] = map[int32]kgo.Offset{}
@@ -127,44 +137,74 @@ func read(partitions int, topics []string) {
 		}
 	}
 	client := connect(kgo.ConsumePartitions(starts))
-	printRecords(client)
+	printRecords(running, client, "")
 	client.Close()
 }
 
-func member(group, topic string) {
-	// Rebalancing is cooperative here, so each callback names only what changed.
-	owned := map[int32]bool{}
+func member(running context.Context, group, topic, prefix string, options ...kgo.Opt) {
+	owned := map[string]bool{}
 	track := func(owns bool) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, _ *kgo.Client, changed map[string][]int32) {
-			for _, partition := range changed[topic] {
-				owned[partition] = owns
-			}
-			fields := []any{"assigned"}
-			for partition, mine := range owned {
-				if mine {
-					fields = append(fields, partition)
+			for topic, partitions := range changed {
+				for _, partition := range partitions {
+					owned[fmt.Sprintf(" %s[%d]", topic, partition)] = owns
 				}
 			}
-			fmt.Println(fields...)
+			maps.DeleteFunc(owned, func(_ string, mine bool) bool { return !mine })
+			fmt.Println(prefix + "assigned" + strings.Join(slices.Collect(maps.Keys(owned)), ""))
 		}
 	}
-	client := connect(kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic),
-		kgo.OnPartitionsAssigned(track(true)), kgo.OnPartitionsRevoked(track(false)))
-	printRecords(client)
+	if strings.HasPrefix(topic, "^") {
+		options = append(options, kgo.ConsumeRegex())
+	}
+	client := connect(append(options, kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic),
+		kgo.OnPartitionsAssigned(track(true)), kgo.OnPartitionsRevoked(track(false)), kgo.OnPartitionsLost(track(false)))...)
+	printRecords(running, client, prefix)
 	check(client.CommitUncommittedOffsets(context.Background()))
 	client.Close()
 }
 
+func members() {
+	stops := map[string]context.CancelFunc{}
+	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
+		words := strings.Fields(input.Text())
+		name := words[1]
+		if words[0] == "leave" {
+			stops[name]()
+			continue
+		}
+		options := []kgo.Opt{protocols[words[4]], kgo.SessionTimeout(20 * time.Second),
+			kgo.HeartbeatInterval(500 * time.Millisecond), kgo.AutoCommitInterval(500 * time.Millisecond)}
+		if words[4] == "consumer" {
+			// A member with no partitions keeps dialling a dead coordinator until it refreshes its metadata.
+			options = append(options, kgo.MetadataMaxAge(5*time.Second))
+		}
+		if len(words) > 5 {
+			options = append(options, kgo.InstanceID(words[5]))
+		}
+		running, stop := context.WithCancel(context.Background())
+		stops[name] = stop
+		go func() {
+			member(running, words[2], words[3], name+" ", options...)
+			fmt.Println(name, "left")
+		}()
+	}
+}
+
 func main() {
+	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
 	switch os.Args[2] {
 	case "produce":
 		produce(os.Args[3], os.Args[4:])
 	case "read":
-		read(must(strconv.Atoi(os.Args[3])), os.Args[4:])
+		read(running, must(strconv.Atoi(os.Args[3])), os.Args[4:])
 	case "member":
-		member(os.Args[3], os.Args[4])
+		member(running, os.Args[3], os.Args[4], "")
+	case "members":
+		members()
 	case "count":
-		count(os.Args[3], must(strconv.Atoi(os.Args[4])))
+		count(running, os.Args[3], must(strconv.Atoi(os.Args[4])))
 	default:
 		log.Fatalf("unknown command %q", os.Args[2])
 	}
