@@ -1,9 +1,13 @@
-//! Keeps docs/configuration.md in step with the table of settings.
+//! Keeps docs/configuration.md and docs/compatibility.md in step with the tables of settings.
 
+use std::collections::BTreeSet;
+
+use crate::config::foreign::{IGNORED, REFUSED};
 use crate::config::table::{SETTINGS, Setting, Support};
 use crate::config::value::Kind;
 
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
+const COMPATIBILITY: &str = include_str!("../../../docs/compatibility.md");
 
 fn quoted(keys: &[&str]) -> String {
     let keys: Vec<String> = keys.iter().map(|key| format!("`{key}`")).collect();
@@ -60,4 +64,20 @@ fn the_manual_has_a_true_row_for_each_setting_and_no_other() {
         lines.remove(found.unwrap_or_else(|| panic!("the manual lacks {row}")));
     }
     assert_eq!(lines, [""; 0], "these are not settings");
+}
+
+#[test]
+fn the_manual_names_each_key_that_is_refused_or_ignored_and_no_other() {
+    let keys_under = |heading: &str| {
+        let rows = COMPATIBILITY.split_once(heading).unwrap().1.lines().skip(2);
+        let cells = rows.map_while(|row| Some(row.strip_prefix("| ")?.split_once(" | ")?.0));
+        BTreeSet::from_iter(cells.flat_map(|cell| cell.split(", ")).map(String::from))
+    };
+    let refused = REFUSED.iter().map(|&(key, allowed, _)| match allowed {
+        "" => quoted(&[key]),
+        _ => format!("`{key}` (`{allowed}`)"),
+    });
+    assert_eq!(keys_under("| Keys | Why |"), refused.collect());
+    let ignored = IGNORED.iter().map(|key| quoted(&[key]));
+    assert_eq!(keys_under("| Keys | They tune |"), ignored.collect());
 }

@@ -5,6 +5,7 @@ mod answer;
 mod configs;
 mod consumer_groups;
 mod delete_records;
+mod documented;
 mod group_admin;
 mod groups;
 mod partitions;
