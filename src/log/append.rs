@@ -159,6 +159,7 @@ impl Log {
                 let segment = segments.back_mut().expect("a log has an active segment");
                 let start = segment.end();
                 let batch = segment.add(header, self.config().index_interval_bytes, now_ms);
+                segment.note_tombstones(header);
                 let end_offset = segment.summary.end_offset;
                 let mut push = |lap, bytes| {
                     segment.tail.push_back(Piece {

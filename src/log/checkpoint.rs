@@ -2,8 +2,8 @@
 //! all of that was on the disk. Recovery trusts it, and reads only what came later.
 //!
 //! ```text
-//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments (97 each)
-//! epochs  producers  floor (24)  swap token (8)  crc32c of all that (4)
+//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments (101 each)
+//! epochs  producers  floor (32)  swap token (8)  crc32c of all that (4)
 //! ```
 
 use std::path::Path;
@@ -59,6 +59,7 @@ pub fn encode(state: &State, swap: Option<&Swap>) -> Bytes {
         out.put_i64(segment.base_offset);
         out.put_i64(summary.end_offset);
         out.put_u32(summary.size);
+        out.put_u32(summary.records_max);
         out.put_i64(summary.first_timestamp);
         out.put_i64(summary.max_timestamp);
         out.put_i64(summary.max_timestamp_offset);
@@ -136,6 +137,7 @@ fn decode_segment(bytes: &mut &[u8]) -> Result<Segment, TryGetError> {
     segment.summary = Summary {
         end_offset: bytes.try_get_i64()?,
         size: bytes.try_get_u32()?,
+        records_max: bytes.try_get_u32()?,
         first_timestamp: bytes.try_get_i64()?,
         max_timestamp: bytes.try_get_i64()?,
         max_timestamp_offset: bytes.try_get_i64()?,

@@ -20,6 +20,8 @@ use crate::io::Io;
 
 /// How long a measurement of the free space is trusted, since others may use the disk too.
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
+/// What compaction leaves each shard's producers above the reserve.
+const HEADROOM_BYTES: u64 = 4 << 20;
 
 pub struct Disk {
     pub dir: PathBuf,
@@ -87,8 +89,7 @@ impl Disk {
             .is_none_or(|at| io.now() > at + TRUSTED_FOR);
         if is_stale || !(fits() || self.is_full.get()) {
             self.measured.set(Some(io.now()));
-            // A disk that cannot be measured will report its trouble when it is written to.
-            let free = (io.driver().space(&self.dir)).map_or(u64::MAX, |space| space.free_bytes);
+            let free = self.free_bytes();
             let share = free.saturating_sub(self.reserve_bytes) / self.shard_count;
             self.allowance_bytes
                 .set(share.saturating_sub(self.unstored_bytes.get()));
@@ -105,10 +106,32 @@ impl Disk {
         !self.is_full.get()
     }
 
-    /// Compaction gives back more than it takes, so it may use half of the reserve.
-    pub fn has_room_to_compact(&self, io: &Io) -> bool {
-        let needed = self.reserve_bytes / 2 + self.unstored_bytes.get();
-        (io.driver().space(&self.dir)).map_or(true, |space| space.free_bytes > needed)
+    /// A disk that cannot be measured will report its trouble when it is written to.
+    fn free_bytes(&self) -> u64 {
+        (self.io.driver().space(&self.dir)).map_or(u64::MAX, |space| space.free_bytes)
+    }
+
+    /// What can be written before only `kept_bytes` are free.
+    pub fn room_above(&self, kept_bytes: u64) -> u64 {
+        (self.free_bytes()).saturating_sub(kept_bytes.saturating_add(self.unstored_bytes.get()))
+    }
+
+    /// While this much is free, no producer is refused.
+    pub fn kept_for_producers(&self) -> u64 {
+        self.reserve_bytes + HEADROOM_BYTES * self.shard_count
+    }
+
+    /// What the next compacted segment has to leave free. It may use half of the reserve only on a
+    /// disk that is as good as full already, where nothing else may ever make room.
+    pub fn kept_from_compaction(&self) -> u64 {
+        match self.room_above(self.kept_for_producers()) {
+            0 => self.reserve_bytes / 2,
+            _ => self.kept_for_producers(),
+        }
+    }
+
+    pub fn room_to_compact(&self) -> u64 {
+        self.room_above(self.kept_from_compaction())
     }
 
     pub fn on_appended(&self, bytes: usize) {

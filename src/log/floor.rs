@@ -31,10 +31,24 @@ impl Log {
     /// For a follower.
     pub fn follow_floor(self: &Rc<Self>, order: FloorOrder) {
         self.delete_below(order.deleted_below.min(self.log_end().offset));
+        if order.replaced_below > self.floor().replaced_below().max(self.log_end().offset) {
+            // What it is about to copy has been compacted, which a start could not tell.
+            self.request(Chore::Checkpoint);
+        }
         self.change_floor(|floor| {
+            floor.replace_below(order.replaced_below);
             floor.allow_purge(order.purge);
             floor.want_clean(order.wanted);
         });
+    }
+
+    /// For a new leader. After an unclean election, records that it has yet to copy never come.
+    pub fn stop_following_floor(self: &Rc<Self>) {
+        let end = self.log_end().offset;
+        if self.floor().replaced_below() > end {
+            self.state_of(|state| state.floor.truncate(end));
+            self.request(Chore::Checkpoint);
+        }
     }
 
     pub(super) fn change_floor(&self, change: impl FnOnce(&mut Floor)) {

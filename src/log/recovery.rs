@@ -170,12 +170,15 @@ impl<'a> Recovery<'a> {
                 .binary_search_by_key(base, |it| it.base_offset)
                 .is_err()
         });
-        self.remove_segments(&Vec::from_iter(unlisted.into_keys()))
-            .await?;
-        let mut cut_off = Vec::new();
+        let (mut left_over, mut cut_off) = (Vec::from_iter(unlisted.into_keys()), Vec::new());
         for (base_offset, len) in later {
             match segments.back_mut() {
                 Some(last) if last.base_offset == base_offset => {}
+                // Compaction merged it into the one before.
+                Some(last) if self.may_have_gaps && base_offset < last.summary.end_offset => {
+                    left_over.push(base_offset);
+                    continue;
+                }
                 Some(last)
                     if last.summary.end_offset != base_offset
                         || last.summary.size == 0
@@ -201,6 +204,7 @@ impl<'a> Recovery<'a> {
             };
             self.check_rest(segment, len, on_batch).await?;
         }
+        self.remove_segments(&left_over).await?;
         if !cut_off.is_empty() {
             tracing::warn!(
                 "removing {} segments of {:?} that follow lost records",
@@ -358,6 +362,7 @@ impl<'a> Recovery<'a> {
                 self.spec.config.index_interval_bytes,
                 self.io.wall_ms(),
             );
+            segment.note_tombstones(&header);
             scanner.skip(header.size());
         }
         Ok(ScanEnd::Clean)

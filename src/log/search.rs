@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::index::Probe;
 use super::read::Until;
 use super::seek::damaged;
-use super::segment::{FileKind, Segment};
+use super::segment::{FileKind, Segment, max_timestamp};
 use super::{Log, LogError};
-use crate::records::{self, Decoder, NO_TIMESTAMP};
+use crate::records::{self, BatchHeader, Decoder, NO_TIMESTAMP};
 
 const BLOCK_BYTES: usize = 64 * 1024;
 
@@ -44,7 +44,16 @@ impl Log {
             let search = async {
                 let start = self.search_start(end.segment, timestamp).await?;
                 let offsets = start.max(from)..end.offset;
-                self.find_record(offsets, timestamp, |_| true).await
+                let first = offsets.start;
+                self.find_in_batches(offsets, |header, body| {
+                    if header.max_timestamp() < timestamp {
+                        return Ok(None);
+                    }
+                    find_record(header, body, |it| {
+                        it.offset >= first && it.timestamp >= timestamp
+                    })
+                })
+                .await
             };
             match search.await {
                 Err(_) if from < self.start_offset() || self.rewrites() != rewrites => {}
@@ -71,12 +80,19 @@ impl Log {
         // It was among the deleted records, so what is left of their segment has to be read.
         let end = self.state_of(|state| state.segments[state.segment_index(start)].end());
         let mut largest = largest_from(start).max(0);
-        let since = largest;
-        let note = |timestamp| {
-            largest = largest.max(timestamp);
-            false
+        let note = |header: &BatchHeader, body: &[u8]| {
+            if header.base_offset() >= start {
+                largest = largest.max(max_timestamp(header));
+                return Ok(None);
+            }
+            find_record(header, body, |record| {
+                if record.offset >= start {
+                    largest = largest.max(record.timestamp);
+                }
+                false
+            })
         };
-        self.find_record(start..end.offset, since, note).await?;
+        self.find_in_batches(start..end.offset, note).await?;
         self.first_at_or_after(largest).await
     }
 
@@ -106,32 +122,19 @@ impl Log {
         Ok(base_offset)
     }
 
-    /// The first committed record in `offsets` with a timestamp from `since` on that `is_wanted`.
-    async fn find_record(
+    /// Shows `find` the committed batches of `offsets` until it gives a record.
+    async fn find_in_batches(
         &self,
         offsets: Range<i64>,
-        since: i64,
-        mut is_wanted: impl FnMut(i64) -> bool,
+        mut find: impl FnMut(&BatchHeader, &[u8]) -> Result<Option<TimedOffset>, LogError>,
     ) -> Result<Option<TimedOffset>, LogError> {
         let mut offset = offsets.start;
         while offset < offsets.end.min(self.committed_offset()) {
             let bytes = self.read_bytes(offset, BLOCK_BYTES).await?;
             for batch in records::batches(&bytes) {
                 let (header, body) = batch.map_err(damaged)?;
-                if header.max_timestamp() >= since {
-                    for record in Decoder::new().records(&header, body).map_err(damaged)? {
-                        let record = record.map_err(damaged)?;
-                        if record.offset >= offsets.start
-                            && record.timestamp >= since
-                            && is_wanted(record.timestamp)
-                        {
-                            return Ok(Some(TimedOffset {
-                                offset: record.offset,
-                                timestamp: record.timestamp,
-                                leader_epoch: header.leader_epoch(),
-                            }));
-                        }
-                    }
+                if let Some(found) = find(&header, body)? {
+                    return Ok(Some(found));
                 }
                 offset = offset.max(header.last_offset() + 1);
             }
@@ -139,4 +142,23 @@ impl Log {
         }
         Ok(None)
     }
+}
+
+fn find_record(
+    header: &BatchHeader,
+    body: &[u8],
+    mut is_wanted: impl FnMut(&TimedOffset) -> bool,
+) -> Result<Option<TimedOffset>, LogError> {
+    for record in Decoder::new().records(header, body).map_err(damaged)? {
+        let record = record.map_err(damaged)?;
+        let timed = TimedOffset {
+            offset: record.offset,
+            timestamp: record.timestamp,
+            leader_epoch: header.leader_epoch(),
+        };
+        if is_wanted(&timed) {
+            return Ok(Some(timed));
+        }
+    }
+    Ok(None)
 }

@@ -65,6 +65,8 @@ impl Piece {
 pub struct Summary {
     pub end_offset: i64,
     pub size: u32,
+    /// How many records it has. A truncation does not lower this.
+    pub records_max: u32,
     /// The largest timestamp of the first batch that has one, from which `segment.ms` counts.
     pub first_timestamp: i64,
     pub max_timestamp: i64,
@@ -132,6 +134,7 @@ impl Segment {
             summary: Summary {
                 end_offset: base_offset,
                 size: 0,
+                records_max: 0,
                 first_timestamp: NO_TIMESTAMP,
                 max_timestamp: NO_TIMESTAMP,
                 max_timestamp_offset: base_offset,
@@ -189,6 +192,18 @@ impl Segment {
         }
     }
 
+    /// For a batch that may have tombstones. It counts if compaction has stamped it, on any replica.
+    pub fn note_tombstones(&mut self, batch: &BatchHeader) {
+        if let Some(horizon_ms) = batch.delete_horizon_ms() {
+            let these = Tombstones {
+                horizon_ms,
+                end_offset: batch.last_offset() + 1,
+            };
+            let first = &mut self.summary.tombstones;
+            *first = Some(first.map_or(these, |first| first.min(these)));
+        }
+    }
+
     /// Whether some have expired below the offset `purge`.
     pub fn has_tombstones_to_purge(&self, now_ms: i64, purge: i64) -> bool {
         let are_due = |first: Tombstones| first.horizon_ms <= now_ms && first.end_offset <= purge;
@@ -236,6 +251,7 @@ impl Segment {
             summary.max_timestamp_offset = batch.last_offset();
         }
         summary.size += batch.size() as u32;
+        summary.records_max = (summary.records_max).saturating_add(batch.record_count() as u32);
         summary.end_offset = batch.last_offset() + 1;
         summary.modified_ms = now_ms;
         self.checkpointed = false;

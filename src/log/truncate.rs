@@ -217,7 +217,7 @@ impl Log {
 
 impl State {
     fn is_compacted_at(&self, offset: i64) -> bool {
-        offset < self.floor.clean() || self.segments[self.segment_index(offset)].summary.has_gaps
+        self.floor.relies_on(offset) || self.segments[self.segment_index(offset)].summary.has_gaps
     }
 }
 

@@ -38,6 +38,8 @@ pub struct FloorReport {
     pub deleted_below: i64,
     /// It has compacted everything below this.
     pub clean: i64,
+    /// It may lack values for later records below this.
+    pub replaced_below: i64,
 }
 
 /// What a follower is to do there.
@@ -48,6 +50,8 @@ pub struct FloorOrder {
     pub purge: i64,
     /// It is to compact up to here, however little of its log that is.
     pub wanted: i64,
+    /// The records that follow may lack values for later ones below this.
+    pub replaced_below: i64,
 }
 
 /// From the leader. `R` holds records.
@@ -98,12 +102,14 @@ fn take_end(frame: &mut Bytes) -> Result<LogEnd, DecodeError> {
 fn put_report(out: &mut impl BufMut, report: FloorReport) {
     out.put_i64(report.deleted_below);
     out.put_i64(report.clean);
+    out.put_i64(report.replaced_below);
 }
 
 fn take_report(frame: &mut Bytes) -> Result<FloorReport, DecodeError> {
     Ok(FloorReport {
         deleted_below: frame.try_get_i64()?,
         clean: frame.try_get_i64()?,
+        replaced_below: frame.try_get_i64()?,
     })
 }
 
@@ -169,6 +175,7 @@ impl Feed<Bytes> {
                 deleted_below: frame.try_get_i64()?,
                 purge: frame.try_get_i64()?,
                 wanted: frame.try_get_i64()?,
+                replaced_below: frame.try_get_i64()?,
             })),
             _ => Err(DecodeError::UnknownTag(tag)),
         })
@@ -251,6 +258,7 @@ impl ResponseFrames {
                         out.put_i64(order.deleted_below);
                         out.put_i64(order.purge);
                         out.put_i64(order.wanted);
+                        out.put_i64(order.replaced_below);
                     }
                 }
             }
@@ -280,6 +288,7 @@ mod tests {
             index: 2,
         };
         let floor = FloorReport {
+            replaced_below: 11,
             deleted_below: 7,
             clean: 21,
         };
@@ -334,6 +343,7 @@ mod tests {
                     deleted_below: 1,
                     purge: 2,
                     wanted: 3,
+                    replaced_below: 4,
                 }),
             ];
             (0..).zip(others.into_iter().chain(endings)).collect()

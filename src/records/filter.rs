@@ -62,12 +62,6 @@ impl BatchFilter {
     pub fn bytes_inflated(&self) -> u64 {
         self.decompressor.bytes_inflated()
     }
-
-    /// Gives back the memory that large batches took.
-    pub fn shrink(&mut self) {
-        self.decompressor.shrink();
-        self.out = Output::default();
-    }
 }
 
 impl<'a> OpenBatch<'a> {

@@ -15,6 +15,9 @@ pub struct Floor {
     /// What a power cut would leave of `deleted_below`.
     deleted_durably: i64,
     clean: i64,
+    /// Values may be gone for later records below this, also after a pass that did not end, or one
+    /// on the log that this was copied from.
+    replaced_below: i64,
     /// Tombstones below this may be gone. Never above `clean`.
     purge: i64,
     /// The other replicas are clean below this.
@@ -41,6 +44,15 @@ impl Floor {
         self.clean
     }
 
+    pub fn replaced_below(&self) -> i64 {
+        self.replaced_below
+    }
+
+    /// Whether a log that was cut at `offset` could lack the last value of a key.
+    pub fn relies_on(&self, offset: i64) -> bool {
+        offset < self.clean.max(self.replaced_below)
+    }
+
     pub fn purge(&self) -> i64 {
         self.purge
     }
@@ -53,6 +65,7 @@ impl Floor {
         FloorReport {
             deleted_below: self.deleted_durably,
             clean: self.clean,
+            replaced_below: self.replaced_below,
         }
     }
 
@@ -61,6 +74,7 @@ impl Floor {
             deleted_below: self.deleted_below,
             purge: self.purge,
             wanted: self.wanted,
+            replaced_below: self.replaced_below,
         }
     }
 
@@ -70,6 +84,11 @@ impl Floor {
 
     pub fn on_deletion_durable(&mut self, offset: i64) {
         self.deleted_durably = offset;
+    }
+
+    /// Comes before any value goes for a record below `offset`.
+    pub fn replace_below(&mut self, offset: i64) {
+        self.replaced_below = self.replaced_below.max(offset);
     }
 
     pub fn on_cleaned(&mut self, offset: i64) {
@@ -91,14 +110,16 @@ impl Floor {
     pub fn truncate(&mut self, end: i64) {
         self.deleted_below = self.deleted_below.min(end);
         self.deleted_durably = self.deleted_durably.min(end);
+        self.replaced_below = self.replaced_below.min(end);
     }
 
     /// Whether a follower can carry its log on from this one. It cannot if it may have a value whose
     /// tombstone is gone here, as after a time away from the partition or a restored backup. Nor can
-    /// it if it counts on getting a cleaner log than this.
+    /// it if it counts on getting a cleaner log than this, or records that this one may never have had.
     pub fn can_feed(&self, follower: FloorReport, follower_end: i64) -> bool {
         let misses_tombstones = follower.clean.max(follower_end) < self.purge;
-        let expects_more = follower.clean > self.clean.max(follower_end);
+        let expects_more = follower.clean > self.clean.max(follower_end)
+            || follower.replaced_below > self.replaced_below.max(follower_end);
         !(misses_tombstones || expects_more) || !Rule::KeepTombstonesForReplicas.holds()
     }
 
@@ -106,6 +127,7 @@ impl Floor {
         out.put_i64(self.deleted_below);
         out.put_i64(self.clean);
         out.put_i64(self.purge);
+        out.put_i64(self.replaced_below);
     }
 
     pub fn decode(input: &mut &[u8]) -> Result<Floor, TryGetError> {
@@ -115,6 +137,7 @@ impl Floor {
             deleted_durably: deleted_below,
             clean: input.try_get_i64()?,
             purge: input.try_get_i64()?,
+            replaced_below: input.try_get_i64()?,
             ..Floor::default()
         })
     }
@@ -141,12 +164,26 @@ mod tests {
     fn a_follower_that_may_have_missed_a_tombstone_starts_again() {
         let can_feed = |clean, end| {
             let report = FloorReport {
-                deleted_below: 0,
                 clean,
+                ..FloorReport::default()
             };
             Floor::inherited(50).can_feed(report, end)
         };
         assert!(can_feed(0, 50) && can_feed(50, 10) && can_feed(70, 70));
         assert!(!can_feed(49, 49) && !can_feed(70, 60));
+    }
+
+    #[test]
+    fn a_pass_that_did_not_end_is_remembered() {
+        let (mut floor, mut stored) = (Floor::default(), Vec::new());
+        floor.on_cleaned(100);
+        floor.replace_below(200);
+        floor.encode(&mut stored);
+        let floor = Floor::decode(&mut &stored[..]).unwrap();
+        assert!(floor.relies_on(199) && !floor.relies_on(200));
+
+        let can_feed = |leader: Floor, end| leader.can_feed(floor.report(), end);
+        assert!(can_feed(floor, 120) && can_feed(Floor::default(), 200));
+        assert!(!can_feed(Floor::default(), 120));
     }
 }

@@ -284,6 +284,7 @@ impl Feeder {
                         bytes += records.len();
                         throttled_bytes += if is_throttled { records.len() } else { 0 };
                     }
+                    items.extend(subscription.take_replaced_below());
                     items.push((subscription.slot, feed));
                     items.extend(subscription.take_floor());
                 }
@@ -345,12 +346,24 @@ impl Subscription {
         }))
     }
 
+    /// The one part of the floor that has to arrive before the records that it covers.
+    fn take_replaced_below(&self) -> Option<Item> {
+        self.take_order(FloorOrder {
+            replaced_below: self.partition.log.floor().replaced_below(),
+            ..self.floor.get()
+        })
+    }
+
     fn take_floor(&self) -> Option<Item> {
         let mut order = self.partition.log.floor().order();
         // A log cannot start past its end.
         if self.next_offset.get() < Some(order.deleted_below) {
             order.deleted_below = self.floor.get().deleted_below;
         }
+        self.take_order(order)
+    }
+
+    fn take_order(&self, order: FloorOrder) -> Option<Item> {
         let is_news = self.partition.leads_in(self.epoch) && self.floor.replace(order) != order;
         is_news.then_some((self.slot, Feed::Floor(order)))
     }

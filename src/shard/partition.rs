@@ -239,6 +239,7 @@ impl Partition {
                 self.log.supersede(state.partition_epoch);
                 match state.leader {
                     Some(leader) if leader == own_id => {
+                        self.log.stop_following_floor();
                         let is_heir = state.leader_epoch.0 > 0 && state.replicas.len() > 1;
                         self.took_over_at.set(is_heir.then(|| self.shard.io.now()));
                         let (lag_max, end) = (

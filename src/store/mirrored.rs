@@ -84,11 +84,26 @@ impl MirroredStore {
     /// Takes the place of each copy, at least one, and renews those that are missing or behind.
     pub fn open(places: &[(DirectoryId, PathBuf)]) -> Result<MirroredStore, StoreError> {
         let mut found = Vec::new();
+        let mut unreadable = None;
         for place @ (_, path) in places {
             if path.try_exists().map_err(|error| failed(path, error))? {
-                let mirror = Mirror::open(place)?;
-                found.push((mirror.counts()?.0, mirror));
+                match Mirror::open(place).and_then(|it| Ok((it.counts()?.0, it))) {
+                    Ok(copy) => found.push(copy),
+                    Err(error) => unreadable = Some(error),
+                }
             }
+        }
+        // Nothing tells whether it had changes that the others missed.
+        match (unreadable, found.first()) {
+            (Some(StoreError::Failed(cause)), Some((_, good))) => {
+                return Err(StoreError::Failed(format!(
+                    "{cause}. Move that file away to start from the copy {}, which has every change \
+                     unless the node has run without that disk since it last had both",
+                    good.path.display()
+                )));
+            }
+            (Some(error), _) => return Err(error),
+            (None, _) => {}
         }
         if found.is_empty() {
             found.push((Counts::new(), Mirror::open(&places[0])?));
@@ -264,6 +279,18 @@ mod tests {
         assert!(disks.has(&[0], "/second") && !disks.has(&[0], "/third"));
         assert!(disks.has(&[0, 1], "/third"));
         assert!(disks.has(&[0], "/third") && disks.has(&[1], "/first"));
+    }
+
+    #[test]
+    fn an_unreadable_copy_is_refused_until_it_is_moved_away() {
+        let disks = Disks::new();
+        disks.create(&[0, 1], "/both");
+        let damaged = disks.0.path().join("0");
+        fs::write(&damaged, [7; 4096]).unwrap();
+        let refusal = disks.open(&[0, 1]).err().unwrap().to_string();
+        assert!(refusal.contains("Move that file away"), "{refusal}");
+        fs::remove_file(damaged).unwrap();
+        assert!(disks.has(&[0, 1], "/both") && disks.has(&[0], "/both"));
     }
 
     #[test]

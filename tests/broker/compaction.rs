@@ -82,7 +82,9 @@ fn every_reader_finds_the_latest_values_across_the_gaps() {
         assert_eq!(client.produce(&topic, 0, batch).error_code, 0);
     }
     broker.stop();
-    assert!(broker.segments(&topic.name, 0).len() > 3);
+    let originals = broker.segments(&topic.name, 0).into_iter();
+    let originals: Vec<_> = originals.map(|it| (fs::read(&it).unwrap(), it)).collect();
+    assert!(originals.len() > 3);
     for setting in ["log.cleaner.enable=true", OFTEN, small_map] {
         broker.set(setting);
     }
@@ -112,6 +114,10 @@ fn every_reader_finds_the_latest_values_across_the_gaps() {
     let indexes = files::with_extension(&dir, "index");
     for lost in [Vec::new(), indexes, vec![dir.join("checkpoint")]] {
         lost.iter().for_each(|file| fs::remove_file(file).unwrap());
+        // As after a crash before the merged segments were removed.
+        for (bytes, path) in originals.iter().filter(|(_, path)| !path.exists()) {
+            fs::write(path, bytes).unwrap();
+        }
         broker.start();
         await_records(&broker, &topic, &expected);
         let mut client = broker.client();
@@ -236,6 +242,7 @@ fn deleted_records_stay_deleted_and_free_their_segments() {
     let mut records = numbered(0..350, 10 * KIB);
     records[203].timestamp += 9000;
     records[208].timestamp += 8000;
+    records[225].timestamp += 6000;
     broker.client().append_in_batches(&topic, 0, &records, 10);
     let delete = |broker: &Broker, offset| {
         let request = requests::delete_records(&topic.name, &[(0, offset)]);
@@ -260,6 +267,8 @@ fn deleted_records_stay_deleted_and_free_their_segments() {
         broker.start();
     }
     broker.client().topic(&topic.name);
+    assert_eq!(delete(&broker, 209), (0, 209));
+    assert_eq!(broker.client().offset_at(&topic, 0, MAX_TIMESTAMP), 225);
     assert_eq!(delete(&broker, LATEST), (0, 350));
     wait_until("the segments to go", || first_segment(&broker) == 350);
     broker.client().append(&topic, 0, &numbered(350..351, 10));

@@ -260,3 +260,47 @@ fn a_power_cut_keeps_what_flush_messages_and_flush_ms_have_covered() {
     let mut pauses = [200, 1000, 4000, 15_000].into_iter();
     assert!(pauses.any(|pause| survivors(&format!("timed{pause}"), "flush.ms=20", pause) == 25));
 }
+
+#[test]
+fn compaction_that_lacks_room_leaves_the_reserve_alone_and_waits() {
+    let disk = Disk::ext4(96 * MIB);
+    let mut broker = broker_on(&disk);
+    let settings = ["cleanup.policy=compact", "max.compaction.lag.ms=1"];
+    let topic = broker.client().create_topic("tight", 1, &settings);
+    let mut records = numbered(0..800, VALUE_BYTES);
+    for record in &mut records {
+        record.key = Some((record.offset % 799).to_string().into());
+    }
+    broker.set("log.cleaner.enable=false");
+    broker.stop();
+    broker.start();
+    broker.client().topic(&topic.name);
+    broker.client().append_in_batches(&topic, 0, &records, 10);
+    broker.stop();
+    // The segment would fit, but only with some of the reserve.
+    let filler = File::options().write(true).open(fill(&disk)).unwrap();
+    let len = filler.metadata().unwrap().len();
+    filler.set_len(len - 22 * MIB as u64).unwrap();
+    filler.sync_all().unwrap();
+    broker.set("log.cleaner.enable=true");
+    broker.set("log.cleaner.backoff.ms=20");
+    broker.start();
+
+    let mut client = broker.client();
+    let other = client.create_topic("other", 1, &[]);
+    let mut writer = Writer::new(&mut client, &other);
+    let mut failures = || broker.process().stderr().matches("cannot compact").count();
+    wait_until("a pass to run out of room", || failures() > 0);
+    for _ in 0..10 {
+        assert_eq!(writer.write(&mut client), 0);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    assert_eq!(failures(), 1);
+
+    filler.set_len(0).unwrap();
+    filler.sync_all().unwrap();
+    wait_until("compaction", || {
+        let first = &Batch::split_all(&mut client.fetch(&topic, 0, 0).records.unwrap())[0];
+        first.records()[0].offset == 1
+    });
+}

@@ -34,6 +34,8 @@ type Bits = u64;
 pub struct KeyMap {
     seed: u64,
     offsets: Range<i64>,
+    /// The end of those that it was asked to cover, until it is given its first key.
+    movable_to: Option<i64>,
     slots: Vec<Slot>,
     slot_count: usize,
     /// How many more keys it takes.
@@ -45,16 +47,19 @@ pub struct KeyMap {
 }
 
 impl KeyMap {
-    /// For as many of `offsets` as fit. It is of use once [`KeyMap::prepare`] has given false.
-    pub fn new(offsets: Range<i64>, bytes_max: usize, seed: u64) -> KeyMap {
+    /// For as many of `offsets` as fit, which hold at most `records_max` records. It is of use once
+    /// [`KeyMap::prepare`] has given false.
+    pub fn new(offsets: Range<i64>, records_max: usize, bytes_max: usize, seed: u64) -> KeyMap {
         let span_max = (bytes_max / BITS_SHARE * 8).min(OFFSET_MASK as usize);
         let span = ((offsets.end - offsets.start) as usize).min(span_max);
         let words = span.div_ceil(64);
         let slots_max = (bytes_max - words * (size_of::<Bits>() + 1)) / size_of::<Slot>();
-        let slot_count = slots_max.min(span + span / 2 + 2);
+        let keys_max = span.min(records_max);
+        let slot_count = slots_max.min(keys_max + keys_max / 2 + 2);
         KeyMap {
             seed,
             offsets: offsets.start..offsets.start + span as i64,
+            movable_to: Some(offsets.end),
             slots: Vec::with_capacity(slot_count),
             slot_count,
             room: slot_count * LOAD_PERCENT_MAX / 100,
@@ -79,6 +84,14 @@ impl KeyMap {
         self.offsets.clone()
     }
 
+    /// There is no key to add below `offset`. If it has none yet, it moves on to start there.
+    pub fn skip_to(&mut self, offset: i64) {
+        if let Some(end) = self.movable_to {
+            let start = offset.clamp(self.offsets.start, end);
+            self.offsets = start..end.min(self.offsets.end + (start - self.offsets.start));
+        }
+    }
+
     #[inline]
     pub fn probe(&self, key: &[u8]) -> Probe {
         let hash = XxHash3_128::oneshot_with_seed(self.seed, key);
@@ -97,6 +110,7 @@ impl KeyMap {
             return;
         }
         let relative = (offset - self.offsets.start) as usize;
+        self.movable_to = None;
         self.has_tombstone[relative / 64] |= is_tombstone;
         let mut probe = self.probe(key);
         probe.slot[2] |= relative as u32 + 1;
@@ -193,6 +207,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_sparse_log_takes_few_slots_and_its_first_gap_no_bits() {
+        const FAR: i64 = 1 << 35;
+        let mut map = KeyMap::new(0..FAR + 10, 2, 1 << 20, 0);
+        while map.prepare() {}
+        assert!(map.slots.len() < 10);
+        for offset in [FAR, FAR + 9] {
+            map.skip_to(offset);
+            map.add(offset, b"key", false);
+        }
+        map.flush();
+        assert_eq!(map.offsets(), FAR..FAR + 10);
+        assert!(!map.is_latest(FAR) && map.is_latest(FAR + 9));
+    }
+
+    #[test]
     fn it_agrees_with_a_plain_map_up_to_where_it_filled() {
         const FIRST: i64 = 1 << 40;
         for seed in 0..200 {
@@ -201,7 +230,12 @@ mod tests {
             let keys: Vec<_> = (0..rng.usize(1..900))
                 .map(|_| rng.u32(..key_count))
                 .collect();
-            let mut map = KeyMap::new(FIRST..FIRST + keys.len() as i64, bytes_max, seed);
+            let mut map = KeyMap::new(
+                FIRST..FIRST + keys.len() as i64,
+                keys.len(),
+                bytes_max,
+                seed,
+            );
             while map.prepare() {}
             assert!(size_of_val(&*map.slots) + size_of_val(&*map.latest) <= bytes_max);
             for (offset, key) in (FIRST..).zip(&keys) {

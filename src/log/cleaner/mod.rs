@@ -20,6 +20,9 @@ use super::{Log, is_shortage};
 use pass::Pass;
 pub use swap::{MARKER_FILE_NAME, Swap, finish_swap};
 
+/// With less room on the disk than this, no pass starts.
+const ROOM_BYTES_MIN: u64 = 1 << 20;
+
 /// A log's part in this.
 #[derive(Default)]
 pub struct Cleaning {
@@ -29,6 +32,10 @@ pub struct Cleaning {
     /// It waits for [`Chore::Swap`].
     staged: RefCell<Option<Box<Swap>>>,
     has_given_up: Cell<bool>,
+    /// The `min.compaction.lag.ms` by which the passes under way were planned.
+    planned_lag_ms: Cell<i64>,
+    /// After a pass that ran out of space, the further room that makes another worth trying.
+    awaited_bytes: Cell<u64>,
 }
 
 /// Why a pass ended early. What it has swapped in by then stays, and the rest is done again.
@@ -47,6 +54,12 @@ impl From<io::Error> for Halt {
 impl Log {
     /// Does what [`Log::need_for_compaction`] has found, with a key map of at most `map_bytes`.
     pub async fn compact(self: &Rc<Self>, map_bytes: usize) {
+        let room = self.disk.room_to_compact();
+        if room < ROOM_BYTES_MIN + self.cleaning.awaited_bytes.get() {
+            return;
+        }
+        self.cleaning.awaited_bytes.set(0);
+        (self.cleaning.planned_lag_ms).set(self.config().min_compaction_lag_ms);
         self.cleaning.active.set(true);
         let first_offset = self.first_offset();
         let result = self.run_passes(map_bytes).await;
@@ -58,6 +71,11 @@ impl Log {
             Ok(()) | Err(Halt::Outdated) => {}
             // Retention or a deletion explains a missing file.
             Err(_) if self.first_offset() != first_offset || !self.may_compact() => {}
+            Err(Halt::Failed(error)) if error.kind() == io::ErrorKind::StorageFull => {
+                tracing::warn!("cannot compact {dir:?} until its disk has more room");
+                let enough = self.state.borrow().largest_closed_bytes();
+                (self.cleaning.awaited_bytes).set(enough.min(room.saturating_mul(2)));
+            }
             Err(Halt::Failed(error)) if is_shortage(&error) => {
                 tracing::warn!("cannot compact {dir:?}, and will try again: {error}");
             }
@@ -85,9 +103,13 @@ impl Log {
     }
 
     fn may_compact(&self) -> bool {
-        self.config().compacts
+        let (config, cleaning) = (self.config(), &self.cleaning);
+        let has_lag_risen =
+            cleaning.active.get() && config.min_compaction_lag_ms > cleaning.planned_lag_ms.get();
+        config.compacts
+            && !has_lag_risen
             && self.check_sound().is_ok()
             && !self.storage.is_stopping()
-            && !self.cleaning.has_given_up.get()
+            && !cleaning.has_given_up.get()
     }
 }

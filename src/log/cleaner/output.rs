@@ -11,7 +11,7 @@ use super::pass::Input;
 use super::swap::{Swap, staged_name};
 use crate::io::{Handle, OpenMode};
 use crate::log::Log;
-use crate::log::segment::{FileKind, Segment, Tombstones};
+use crate::log::segment::{FileKind, Segment};
 use crate::records::BatchHeader;
 
 /// Aligned writes of this size cost the kernel least, and do not hold the core for long.
@@ -27,6 +27,8 @@ pub struct Output<'a> {
     rewrites: u64,
     token: u64,
     index_interval_bytes: u64,
+    /// Of the disk.
+    kept_free_bytes: u64,
     segment: Segment,
     /// The base offsets of its inputs.
     replaced: Vec<i64>,
@@ -49,6 +51,7 @@ impl<'a> Output<'a> {
             rewrites,
             token: log.io().random() as u64 | 1,
             index_interval_bytes: (log.config().index_interval_bytes).max(INDEX_INTERVAL_BYTES_MIN),
+            kept_free_bytes: log.disk.kept_from_compaction(),
             segment,
             replaced: Vec::new(),
             repeated: None,
@@ -65,7 +68,7 @@ impl<'a> Output<'a> {
 
     /// Whether the segment that follows could be merged in, even if all of it were kept.
     pub fn has_room_for(&self, next: &Input) -> bool {
-        let config = self.log.config();
+        let (config, disk) = (self.log.config(), &self.log.disk);
         let size = u64::from(self.segment.summary.size) + u64::from(next.summary.size);
         // Retention goes by a segment's newest record, so merging must not put it off for ever.
         let delays_retention = config.deletes
@@ -75,6 +78,7 @@ impl<'a> Output<'a> {
             && next.summary.end_offset - self.base_offset() <= i32::MAX.into()
             && self.base_offset() >= self.log.first_offset()
             && !delays_retention
+            && size - self.written <= disk.room_above(disk.kept_for_producers())
     }
 
     pub async fn start_input(&mut self, input: &Input, file: &Handle) -> Result<(), Halt> {
@@ -105,13 +109,8 @@ impl<'a> Output<'a> {
         self.dropped = None;
         let modified_ms = self.segment.summary.modified_ms;
         (self.segment).add(header, self.index_interval_bytes, modified_ms);
-        if let Some(horizon_ms) = header.delete_horizon_ms().filter(|_| has_tombstone) {
-            let these = Tombstones {
-                horizon_ms,
-                end_offset: header.last_offset() + 1,
-            };
-            let first = &mut self.segment.summary.tombstones;
-            *first = Some(first.map_or(these, |first| first.min(these)));
+        if has_tombstone {
+            self.segment.note_tombstones(header);
         }
         if self.repeated.is_none() {
             self.unwritten.extend_from_slice(header.as_bytes());
@@ -175,7 +174,11 @@ impl<'a> Output<'a> {
 
     /// What is left over is removed at the next start. A log that has failed may need the files then.
     pub async fn discard(&self) {
-        if self.file.is_some() && self.log.check_readable().is_ok() {
+        if let Some(file) = &self.file
+            && self.log.check_readable().is_ok()
+        {
+            // Closing frees the space only later, and the next pass would take the disk for full.
+            self.log.io().driver().truncate(file, 0).await.ok();
             for kind in FileKind::ALL {
                 self.log.io().unlink(&self.path(kind)).await.ok();
             }
@@ -217,7 +220,7 @@ impl<'a> Output<'a> {
         let (log, len) = (self.log, bytes.len() as u64);
         if !log.may_compact() {
             return Err(Halt::Outdated);
-        } else if !log.disk.has_room_to_compact(log.io()) {
+        } else if log.disk.room_above(self.kept_free_bytes) < len {
             return Err(io::Error::from_raw_os_error(libc::ENOSPC).into());
         }
         let file = match self.file.clone() {

@@ -72,7 +72,13 @@ impl<'a> Pass<'a> {
     /// Gives the offset below which the log is now clean: `dirty.end`, unless the map filled.
     pub async fn run(&mut self, dirty: Range<i64>, map_bytes: usize) -> Result<i64, Halt> {
         let log = self.log;
-        let mut map = KeyMap::new(dirty.clone(), map_bytes, log.io().random() as u64);
+        let records_max = log.state.borrow().records_max(&dirty);
+        let mut map = KeyMap::new(
+            dirty.clone(),
+            records_max,
+            map_bytes,
+            log.io().random() as u64,
+        );
         while map.prepare() {
             self.spend(WORK_PER_LOOK).await?;
         }
@@ -81,6 +87,11 @@ impl<'a> Pass<'a> {
         self.map_keys(&mut sieve).await?;
 
         let (mut next, end) = (0, sieve.map.offsets().end);
+        if !dirty.is_empty() {
+            self.check()?;
+            // The checkpoint that commits a swap has this too.
+            log.change_floor(|floor| floor.replace_below(end));
+        }
         while let Some(first) = self.input_at(next, end)? {
             let has_tombstones = log.with_segment(first.base_offset, |segment| {
                 segment.has_tombstones_to_purge(log.io().wall_ms(), purge)
@@ -119,9 +130,10 @@ impl<'a> Pass<'a> {
         self.check()
     }
 
-    async fn spend_on(&mut self, header: &BatchHeader) -> Result<(), Halt> {
+    async fn spend_on(&mut self, header: &BatchHeader, sieve: &mut Sieve) -> Result<(), Halt> {
         let records = header.record_count().max(1) as usize;
-        self.spend(header.size() + records * WORK_PER_RECORD).await
+        let bytes = header.size() + sieve.take_bytes_inflated();
+        self.spend(bytes + records * WORK_PER_RECORD).await
     }
 
     /// The segment that holds `offset`, or the first that retention has left, if that is below `end`.
@@ -152,12 +164,13 @@ impl<'a> Pass<'a> {
             let mut scanner = Scanner::new(log.io(), file, range);
             let header = scanner.peek(HEADER_BYTES).await?.unwrap_or_default();
             next = BatchHeader::parse(header).map_err(damaged)?.base_offset();
+            sieve.map.skip_to(next);
             while next < sieve.map.offsets().end.min(input.summary.end_offset) {
                 let (header, body) = peek_batch(&mut scanner, next, &input).await?;
                 sieve.map_keys(&header, body)?;
                 scanner.skip(header.size());
                 next = header.last_offset() + 1;
-                self.spend_on(&header).await?;
+                self.spend_on(&header, sieve).await?;
             }
         }
         sieve.map.flush();
@@ -223,7 +236,7 @@ impl<'a> Pass<'a> {
             }
             scanner.skip(header.size());
             next = header.last_offset() + 1;
-            self.spend_on(&header).await?;
+            self.spend_on(&header, sieve).await?;
         }
         Ok(())
     }

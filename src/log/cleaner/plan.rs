@@ -18,6 +18,18 @@ impl State {
         self.segments.range(..self.segments.len() - 1)
     }
 
+    pub(super) fn records_max(&self, offsets: &Range<i64>) -> usize {
+        let holding = self.closed().filter(|segment| {
+            segment.summary.end_offset > offsets.start && segment.base_offset < offsets.end
+        });
+        holding.map(|it| it.summary.records_max as usize).sum()
+    }
+
+    pub(super) fn largest_closed_bytes(&self) -> u64 {
+        let sizes = self.closed().map(|segment| segment.summary.size);
+        sizes.max().unwrap_or(0).into()
+    }
+
     /// An old value may go only for a record that neither an election nor a power cut can take.
     pub(super) fn stable_offset(&self) -> i64 {
         self.progress.committed().offset.min(self.progress.synced())

@@ -11,6 +11,7 @@ pub struct Sieve {
     /// Expired tombstones below this offset go.
     purge: i64,
     filter: BatchFilter,
+    bytes_counted: u64,
     probes: Vec<Probe>,
     is_replaced: Vec<bool>,
 }
@@ -46,14 +47,24 @@ impl Sieve {
             map,
             purge,
             filter: BatchFilter::default(),
+            bytes_counted: 0,
             probes: Vec::new(),
             is_replaced: Vec::new(),
         }
     }
 
+    /// Since the last call.
+    pub fn take_bytes_inflated(&mut self) -> usize {
+        let total = self.filter.bytes_inflated();
+        (total - std::mem::replace(&mut self.bytes_counted, total)) as usize
+    }
+
     pub fn map_keys(&mut self, header: &BatchHeader, body: &[u8]) -> io::Result<()> {
         check(header, body)?;
-        if !header.is_control() {
+        if header.record_count() == 0 || header.is_control() {
+            self.map.skip_to(header.last_offset() + 1);
+        } else {
+            self.map.skip_to(header.base_offset());
             for entry in self.filter.open(header, body).map_err(damaged)?.entries() {
                 let entry = entry.map_err(damaged)?;
                 if let Some(key) = entry.key {

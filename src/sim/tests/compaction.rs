@@ -63,6 +63,16 @@ impl Sim {
         self.server(host).starts_at = self.world.now();
     }
 
+    /// Its log's end and [`crate::replica::Floor::replaced_below`], if it is running.
+    fn replaced_on(&self, host: Host) -> Option<(i64, i64)> {
+        let running = self.servers[host - 1].running.as_ref()?;
+        let mut shards =
+            (0..running.process.threads.len() - 1).filter_map(|index| running.shard(index));
+        let partition = shards.find_map(|it| it.partition(self.partition_id()))?;
+        let log = &partition.log;
+        Some((log.log_end().offset, log.floor().replaced_below()))
+    }
+
     fn run_until_purged_on(&mut self, host: Host, more: usize) -> Verdict {
         let wanted = self.removed_on(host).tombstones + more;
         self.run_until("tombstones are purged", |sim| {
@@ -162,6 +172,26 @@ fn a_replica_that_was_copied_from_a_compacted_log_can_lead() {
             sim.run_healthy()?;
         }
         Ok(())
+    });
+}
+
+#[test]
+fn a_new_replica_knows_how_far_its_leader_compacted_before_it_has_any_record() {
+    assert_script_passes(&compacting(), |sim| {
+        sim.run_healthy()?;
+        sim.run_until_purged_on(sim.leader(), 1)?;
+        let follower = sim.bystander();
+        let (_, compacted) = sim.replaced_on(sim.leader()).unwrap();
+        sim.empty_disk(follower, Duration::ZERO);
+        sim.run_until("it has copied something", |sim| {
+            sim.replaced_on(follower).is_some_and(|(end, _)| end > 0)
+        })?;
+        let (_, known) = sim.replaced_on(follower).unwrap();
+        assert!(
+            compacted > 0 && known >= compacted,
+            "{known} of {compacted}"
+        );
+        sim.run_healthy()
     });
 }
 
