@@ -5,8 +5,10 @@
 //! its key comes again, so copying the mapped records needs no second probe.
 
 use std::hint::black_box;
+use std::io;
 use std::ops::Range;
 
+use memmap2::{Advice, MmapMut};
 use twox_hash::XxHash3_128;
 
 const OFFSET_BITS: u32 = 28;
@@ -17,7 +19,7 @@ const LOAD_PERCENT_MAX: usize = 92;
 /// The bits of the offsets take at most one part in this many of the memory.
 const BITS_SHARE: usize = 16;
 /// Fresh memory costs page faults, so it is cleared in steps.
-const ELEMENTS_PER_STEP: usize = 4096;
+const ELEMENTS_PER_STEP: usize = 1024;
 
 /// The stored part of a hash. The last word's low bits are the relative offset plus 1, or 0 if free.
 type Slot = [u32; 3];
@@ -36,8 +38,10 @@ pub struct KeyMap {
     offsets: Range<i64>,
     /// The end of those that it was asked to cover, until it is given its first key.
     movable_to: Option<i64>,
-    slots: Vec<Slot>,
+    slot_memory: MmapMut,
     slot_count: usize,
+    /// How many of the slots have been touched.
+    prepared: usize,
     /// How many more keys it takes.
     room: usize,
     latest: Vec<Bits>,
@@ -49,34 +53,52 @@ pub struct KeyMap {
 impl KeyMap {
     /// For as many of `offsets` as fit, which hold at most `records_max` records. It is of use once
     /// [`KeyMap::prepare`] has given false.
-    pub fn new(offsets: Range<i64>, records_max: usize, bytes_max: usize, seed: u64) -> KeyMap {
+    pub fn new(
+        offsets: Range<i64>,
+        records_max: usize,
+        bytes_max: usize,
+        seed: u64,
+    ) -> io::Result<KeyMap> {
         let span_max = (bytes_max / BITS_SHARE * 8).min(OFFSET_MASK as usize);
         let span = ((offsets.end - offsets.start) as usize).min(span_max);
         let words = span.div_ceil(64);
         let slots_max = (bytes_max - words * (size_of::<Bits>() + 1)) / size_of::<Slot>();
         let keys_max = span.min(records_max);
         let slot_count = slots_max.min(keys_max + keys_max / 2 + 2);
-        KeyMap {
+        let slot_memory = MmapMut::map_anon(slot_count * size_of::<Slot>())?;
+        // The fault of a huge page can hold the shard for milliseconds. A kernel without them refuses.
+        slot_memory.advise(Advice::NoHugePage).ok();
+        Ok(KeyMap {
             seed,
             offsets: offsets.start..offsets.start + span as i64,
             movable_to: Some(offsets.end),
-            slots: Vec::with_capacity(slot_count),
+            slot_memory,
+            prepared: 0,
             slot_count,
             room: slot_count * LOAD_PERCENT_MAX / 100,
             latest: Vec::with_capacity(words),
             has_tombstone: vec![false; words],
             queued: Vec::with_capacity(PROBES_AT_ONCE),
-        }
+        })
+    }
+
+    fn slots(&self) -> &[Slot] {
+        bytemuck::cast_slice(&self.slot_memory)
+    }
+
+    fn slots_mut(&mut self) -> &mut [Slot] {
+        bytemuck::cast_slice_mut(&mut self.slot_memory)
     }
 
     /// Clears some more of its memory. False if there was none left.
     pub fn prepare(&mut self) -> bool {
-        fn step<T: Copy + Default>(cleared: &mut Vec<T>, len: usize) -> bool {
-            let before = cleared.len();
-            cleared.resize(len.min(before + ELEMENTS_PER_STEP), T::default());
-            before < len
-        }
-        step(&mut self.slots, self.slot_count) || step(&mut self.latest, self.has_tombstone.len())
+        let step = |done: usize, all: usize| done..all.min(done + ELEMENTS_PER_STEP);
+        let slots = step(self.prepared, self.slot_count);
+        let words = step(self.latest.len(), self.has_tombstone.len());
+        self.prepared = slots.end;
+        self.slots_mut()[slots.clone()].fill(Slot::default());
+        self.latest.resize(words.end, 0);
+        !(slots.is_empty() && words.is_empty())
     }
 
     /// Those that it covers. The end falls back to the first key for which there is no room.
@@ -126,7 +148,7 @@ impl KeyMap {
         for probe in queued.drain(..) {
             let (place, relative) = (self.find(probe), relative_offset(probe.slot));
             let relative = relative.expect("it was queued with its offset");
-            match relative_offset(self.slots[place]) {
+            match relative_offset(self.slots()[place]) {
                 Some(older) => self.latest[older / 64] &= !(1 << (older % 64)),
                 None if self.room == 0 => {
                     self.offsets.end = self.offsets.start + relative as i64;
@@ -134,7 +156,7 @@ impl KeyMap {
                 }
                 None => self.room -= 1,
             }
-            self.slots[place] = probe.slot;
+            self.slots_mut()[place] = probe.slot;
             self.latest[relative / 64] |= 1 << (relative % 64);
         }
         self.queued = queued;
@@ -144,7 +166,7 @@ impl KeyMap {
     pub fn look_up(&self, probes: &[Probe], found: &mut Vec<bool>) {
         for group in probes.chunks(PROBES_AT_ONCE) {
             self.warm(group);
-            let has = |probe: &Probe| relative_offset(self.slots[self.find(*probe)]).is_some();
+            let has = |probe: &Probe| relative_offset(self.slots()[self.find(*probe)]).is_some();
             found.extend(group.iter().map(has));
         }
     }
@@ -173,7 +195,7 @@ impl KeyMap {
 
     /// Loads that do not depend on each other wait for memory together.
     fn warm(&self, probes: &[Probe]) {
-        let loads = probes.iter().map(|probe| self.slots[probe.place][2]);
+        let loads = probes.iter().map(|probe| self.slots()[probe.place][2]);
         black_box(loads.fold(0, |all, word| all ^ word));
     }
 
@@ -182,13 +204,13 @@ impl KeyMap {
     fn find(&self, probe: Probe) -> usize {
         let (mut place, [low, high, rest]) = (probe.place, probe.slot);
         loop {
-            let slot = self.slots[place];
+            let slot = self.slots()[place];
             let is_same = slot[0] == low && slot[1] == high && slot[2] ^ rest <= OFFSET_MASK;
             if is_same || slot[2] & OFFSET_MASK == 0 {
                 return place;
             }
             place += 1;
-            if place == self.slots.len() {
+            if place == self.slot_count {
                 place = 0;
             }
         }
@@ -209,9 +231,9 @@ mod tests {
     #[test]
     fn a_sparse_log_takes_few_slots_and_its_first_gap_no_bits() {
         const FAR: i64 = 1 << 35;
-        let mut map = KeyMap::new(0..FAR + 10, 2, 1 << 20, 0);
+        let mut map = KeyMap::new(0..FAR + 10, 2, 1 << 20, 0).unwrap();
         while map.prepare() {}
-        assert!(map.slots.len() < 10);
+        assert!(map.slots().len() < 10);
         for offset in [FAR, FAR + 9] {
             map.skip_to(offset);
             map.add(offset, b"key", false);
@@ -235,9 +257,10 @@ mod tests {
                 keys.len(),
                 bytes_max,
                 seed,
-            );
+            )
+            .unwrap();
             while map.prepare() {}
-            assert!(size_of_val(&*map.slots) + size_of_val(&*map.latest) <= bytes_max);
+            assert!(size_of_val(map.slots()) + size_of_val(&*map.latest) <= bytes_max);
             for (offset, key) in (FIRST..).zip(&keys) {
                 map.add(offset, &key.to_be_bytes(), false);
             }

@@ -78,7 +78,7 @@ impl<'a> Pass<'a> {
             records_max,
             map_bytes,
             log.io().random() as u64,
-        );
+        )?;
         while map.prepare() {
             self.spend(WORK_PER_LOOK).await?;
         }
