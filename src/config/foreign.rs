@@ -67,8 +67,10 @@ pub(super) const IGNORED: &[&str] = &[
     "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms", "request.timeout.ms", "socket.connection.setup.*",
     // Tuning for features that clients are not offered, or that another key would have to turn on.
     "transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*",
-    "group.consumer.*", "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*",
-    "log.cleaner.*", "remote.*", "follower.fetch.last.tiered.offset.enable",
+    "group.consumer.assignor.offload.enable", "group.consumer.regex.refresh.interval.ms",
+    "group.consumer.min.assignment.interval.ms", "group.consumer.max.assignment.interval.ms",
+    "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*",
+    "log.cleaner.threads", "log.cleaner.io.*", "remote.*", "follower.fetch.last.tiered.offset.enable",
     "quota.window.*", "replication.quota.window.*", "alter.log.dirs.replication.quota.window.*",
     "delegation.token.*", "connection.failed.authentication.delay.ms",
     // JMX and metrics reporters.

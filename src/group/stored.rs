@@ -60,6 +60,14 @@ impl Stored {
         committed: &Committed,
     ) -> TopicsDelta {
         let mut delta = TopicsDelta::default();
+        // Most commits only move an offset. That needs no count of references, which is atomic.
+        if let Some(offsets) = self.topics.get_mut(topic).filter(|it| it.id == id)
+            && let Some(old) = offsets.partitions.get_mut(&partition)
+        {
+            self.bytes = self.bytes + committed.size() - old.size();
+            old.clone_from(committed);
+            return delta;
+        }
         let offsets = self.topics.entry(topic.clone()).or_insert_with(|| {
             self.bytes += TOPIC_BYTES;
             delta.added = Some(id);
@@ -85,9 +93,7 @@ impl Stored {
             };
         }
         self.bytes += committed.size();
-        if let Some(old) = offsets.partitions.insert(partition, committed.clone()) {
-            self.bytes -= old.size();
-        }
+        offsets.partitions.insert(partition, committed.clone());
         delta
     }
 

@@ -63,6 +63,10 @@ fn each_refusal_names_its_cause() {
             "above group.max.session.timeout.ms",
         ),
         ("offsets.topic.replication.factor=3", "single node"),
+        (
+            "log.cleaner.min.compaction.lag=1",
+            "did you mean log.cleaner.min.compaction.lag.ms?",
+        ),
         ("zookeeper.conect=zk", "did you mean zookeeper.connect?"),
         (
             "replica.lag.time.ms=1",
