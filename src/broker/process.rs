@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use futures::channel::oneshot;
@@ -26,6 +27,8 @@ use crate::store::{MirroredStore, Store, ZooKeeperStore};
 /// are open briefly.
 const FILES_PERCENT: usize = 58;
 const CONNECTIONS_PERCENT: usize = 35;
+
+const PORT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -135,7 +138,14 @@ fn bind(endpoint: &Endpoint, [send, receive]: [Option<usize>; 2]) -> io::Result<
     if let Some(bytes) = receive {
         socket.set_recv_buffer_size(bytes)?;
     }
-    socket.bind(&address.into())?;
+    // The kernel takes a killed process's ring down a little later, and the ring holds its port.
+    let deadline = Instant::now() + PORT_PATIENCE;
+    while let Err(error) = socket.bind(&address.into()) {
+        if error.kind() != io::ErrorKind::AddrInUse || Instant::now() >= deadline {
+            return Err(error);
+        }
+        std::thread::sleep(PORT_PATIENCE / 100);
+    }
     socket.listen(BACKLOG)?;
     let address = socket.local_addr()?.as_socket();
     Ok(Listener {

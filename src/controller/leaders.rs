@@ -52,6 +52,7 @@ impl Controller {
                     match proposal.intent {
                         IsrIntent::Change => draft.change_isr(proposal),
                         IsrIntent::HandOver => draft.hand_over(),
+                        IsrIntent::StepDown => draft.leave(from),
                         IsrIntent::Resign => draft.take_offline(from),
                     }
                 });

@@ -68,6 +68,8 @@ pub enum IsrIntent {
     Change,
     /// The leader has stopped appending, and the successor may take over.
     HandOver,
+    /// The leader's disk is full or hangs. It leaves the ISR with its log intact, and may return.
+    StepDown,
     /// The sender's log has failed, and it goes offline as an unclean replica. Any replica may send it.
     Resign,
 }

@@ -345,7 +345,11 @@ impl Leadership {
         let is_full = log.lacks_room && self.roomless_ticks >= TICKS_WITHOUT_ROOM;
         let intent = if log.has_failed || ((is_hung || is_full) && self.is_dispensable()) {
             leaving.extend(self.state.leader);
-            IsrIntent::Resign
+            if log.has_failed {
+                IsrIntent::Resign
+            } else {
+                IsrIntent::StepDown
+            }
         } else if let Some(successor) = self.state.successor {
             let has_all = self.followers_at(log.end_offset).any(|id| id == successor)
                 && log.high_watermark >= log.end_offset;

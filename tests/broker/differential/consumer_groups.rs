@@ -33,9 +33,23 @@ fn brief(group: &str, member: &str, epoch: i32) -> ConsumerGroupHeartbeatRequest
         .with_member_epoch(epoch)
 }
 
+/// A new topic that the coordinator has heard of. A member that joined Kafka's any sooner would
+/// take one more epoch to get its partitions.
+pub fn known_topic(probe: &mut Probe, stem: &str, partitions: i32) -> Topic {
+    let topic = probe.topic(stem, partitions, &[]);
+    let group = format!("scout-{}", topic.name);
+    let join = consumer_heartbeat(&group, ("scout", 0), &topic, &[]);
+    wait_until("the coordinator to know the topic", || {
+        let assignment = probe.client.call(&join).assignment;
+        assignment.is_some_and(|it| !it.topic_partitions.is_empty())
+    });
+    probe.client.call(&brief(&group, "scout", -1));
+    topic
+}
+
 pub fn membership(probe: &mut Probe) {
     let group = &probe.name("consumers");
-    let topic = probe.topic("consumed", 3, &[]);
+    let topic = known_topic(probe, "consumed", 3);
     let beat =
         |member, epoch, owned: &[i32]| consumer_heartbeat(group, (member, epoch), &topic, owned);
     let join = || beat("a", 0, &[]);
@@ -120,7 +134,7 @@ fn await_change(probe: &mut Probe, case: &str, request: ConsumerGroupHeartbeatRe
 
 pub fn static_membership(probe: &mut Probe) {
     let group = &probe.name("static-consumers");
-    let topic = probe.topic("consumed-statically", 2, &[]);
+    let topic = known_topic(probe, "consumed-statically", 2);
     let instance = || Some(text("instance"));
     let beat = |member, epoch| {
         consumer_heartbeat(group, (member, epoch), &topic, &[]).with_instance_id(instance())
@@ -207,7 +221,7 @@ pub fn patterns(probe: &mut Probe) {
 
 pub fn offsets(probe: &mut Probe) {
     let group = &probe.name("consumer-offsets");
-    let topic = probe.topic("consumed-and-committed", 2, &[]);
+    let topic = known_topic(probe, "consumed-and-committed", 2);
     let beat =
         |member, epoch, owned: &[i32]| consumer_heartbeat(group, (member, epoch), &topic, owned);
     let commit = |member: &str, epoch, partitions: &[i32]| {
@@ -247,7 +261,7 @@ pub fn offsets(probe: &mut Probe) {
 
 pub fn conversion(probe: &mut Probe) {
     let group = &probe.name("converted");
-    let topic = probe.topic("consumed-both-ways", 3, &[]);
+    let topic = known_topic(probe, "consumed-both-ways", 3);
     let join = |member: &str, owned: &[i32]| join_as_consumer(group, member, &topic, owned);
     let sync = |joined: &JoinGroupResponse| sync_as_consumer(group, joined, &topic);
     // Kafka's own member ids must sort after this one, as ours do.

@@ -5,6 +5,7 @@ use kafka_protocol::messages::offset_delete_request::{
 };
 use kafka_protocol::messages::*;
 
+use super::consumer_groups::known_topic;
 use super::groups::{admitted, leave};
 use super::probe::Probe;
 use crate::support::requests::{
@@ -35,7 +36,7 @@ fn list(probe: &mut Probe, case: &str, stem: &str, states: &[&str], types: &[&st
 pub fn describe_and_list(probe: &mut Probe) {
     let [classic, consumer, simple] =
         &["classic", "consumer", "simple"].map(|it| probe.name(&format!("listed-{it}")));
-    let topic = probe.topic("listed", 1, &[]);
+    let topic = known_topic(probe, "listed", 1);
     let describe = |groups: &[&str]| DescribeGroupsRequest::default().with_groups(texts(groups));
 
     probe.ask("no groups", describe(&[]));
@@ -87,7 +88,7 @@ pub fn delete(probe: &mut Probe) {
         ["classic", "consumer", "opaque", "simple"].map(|it| probe.name(&format!("doomed-{it}")));
     let groups @ [classic, consumer, opaque, simple] = groups.each_ref().map(String::as_str);
     let (read, dropped) = (
-        probe.topic("still-read", 2, &[]),
+        known_topic(probe, "still-read", 2),
         probe.topic("no-longer-read", 3, &[]),
     );
     let delete = |groups: &[&str]| DeleteGroupsRequest::default().with_groups_names(texts(groups));
