@@ -105,12 +105,6 @@ impl ShardHost {
         self.carry_out(plan, &membership).await;
     }
 
-    /// Resolves once every removed replica's directory is out of the way.
-    pub async fn deletions_done(&self) {
-        let is_done = || (self.deletions.get() == 0).then_some(());
-        self.deletion_done.until(is_done).await;
-    }
-
     fn plan(&self, gone: Vec<(TopicId, Fate)>, topics: Vec<Arc<Topic>>) -> Plan {
         let (mut replicas, mut plan) = (self.replicas.borrow_mut(), Plan::default());
         for (id, fate) in gone {
@@ -262,6 +256,11 @@ impl Host for ShardHost {
         if self.config.cluster.is_none() {
             self.deletions_done().await;
         }
+    }
+
+    async fn deletions_done(&self) {
+        let is_done = || (self.deletions.get() == 0).then_some(());
+        self.deletion_done.until(is_done).await;
     }
 
     async fn log_ends(&self, partitions: Vec<PartitionId>) -> Vec<Option<LogEnd>> {

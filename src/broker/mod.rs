@@ -18,7 +18,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 
 use crate::api::Node;
-use crate::cluster::{Cluster, ClusterHandle, Identity, Running};
+use crate::cluster::{Cluster, ClusterHandle, Host, Identity, Running};
 use crate::config::Config;
 use crate::io::{Io, Mailboxes};
 use crate::metadata::{BrokerEpoch, ClusterId};

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures::future::join;
+use futures::future::join3;
 
 use super::forward::Forwarder;
 use super::handle::Caller;
@@ -14,8 +14,8 @@ use super::view::View;
 use super::wait::Flag;
 use super::{ClusterError, Context, Host, Identity};
 use crate::controller::{Image, LogEndQuery, Record, Registration, Reply};
-use crate::io::Signal;
-use crate::metadata::{BrokerEpoch, BrokerId};
+use crate::io::{Queue, Signal};
+use crate::metadata::{BrokerEpoch, BrokerId, TopicId};
 
 /// A host that takes longer over one update is stuck, and its broker falls silent to be fenced.
 const UPDATE_TIME_MAX: Duration = Duration::from_secs(60);
@@ -45,6 +45,8 @@ pub(super) struct Agent {
     view: RefCell<View>,
     deferred: RefCell<Deferred>,
     publishing_is_due: Flag,
+    /// Deleted topics whose directories the host may still have.
+    purging: Queue<TopicId>,
     updating_since: Cell<Option<Instant>>,
     /// As the host has it.
     own_epoch: Cell<Option<BrokerEpoch>>,
@@ -78,6 +80,7 @@ impl Agent {
             view: RefCell::new(View::new(cx.id(), cx.incarnation, image)),
             deferred: RefCell::default(),
             publishing_is_due: Flag::default(),
+            purging: Queue::default(),
             updating_since: Cell::new(None),
             own_epoch: Cell::new(None),
             published: Signal::default(),
@@ -170,7 +173,15 @@ impl Agent {
                 self.forwarder.send(Up::Alive);
             }
         };
-        join(links, heartbeats).await;
+        // Until the controller forgets a deletion, no start takes what is left for a namesake's.
+        let purges = async {
+            loop {
+                let deleted = self.purging.next().await;
+                host.deletions_done().await;
+                self.forwarder.send(Up::Purged(deleted));
+            }
+        };
+        join3(links, heartbeats, purges).await;
     }
 
     async fn await_health(&self, host: &impl Host) {
@@ -235,9 +246,7 @@ impl Agent {
                 self.updating_since.set(None);
                 self.own_epoch.set(own_epoch);
                 self.published.notify();
-                if !deleted.is_empty() {
-                    self.forwarder.send(Up::Purged(deleted));
-                }
+                deleted.into_iter().for_each(|id| self.purging.push(id));
             }
             for (caller, result) in deferred.answers {
                 caller.answer(result);

@@ -29,6 +29,9 @@ pub trait Host {
     /// are gone from their directories too. Calls never overlap.
     fn apply(&self, update: Update) -> impl Future<Output = ()>;
 
+    /// Resolves once the directories of all logs deleted so far are out of the way, durably.
+    fn deletions_done(&self) -> impl Future<Output = ()>;
+
     /// None for a log that this broker does not hold, or that has failed.
     fn log_ends(&self, partitions: Vec<PartitionId>) -> impl Future<Output = Vec<Option<LogEnd>>>;
 

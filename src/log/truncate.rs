@@ -15,7 +15,7 @@ use super::{Log, LogError, State, checkpoint};
 use crate::io::OpenMode;
 use crate::metadata::LogEnd;
 use crate::records::{self, NO_TIMESTAMP};
-use crate::replica::Floor;
+use crate::replica::{Floor, Producers};
 
 const WALK_BYTES: usize = 64 * 1024;
 
@@ -35,12 +35,13 @@ impl Log {
     async fn truncate(self: &Rc<Self>, offset: i64, must_be_durable: bool) -> Result<(), LogError> {
         self.alone(async {
             if offset <= self.first_offset() {
-                self.clear(offset, 0).await
+                self.clear(offset, 0, self.producers_before(offset)).await
             } else if offset >= self.log_end().offset {
                 Ok(())
             } else if self.state_of(|state| state.is_compacted_at(offset)) {
                 // After an unclean election. Values are gone for records that now never were.
-                self.clear(self.first_offset(), 0).await
+                let first = self.first_offset();
+                self.clear(first, 0, self.producers_before(first)).await
             } else {
                 self.cut_at(offset, must_be_durable).await
             }
@@ -49,8 +50,18 @@ impl Log {
     }
 
     /// Empties the log, and makes it start at `offset`. See [`Floor::inherited`] for `purge`.
-    pub async fn restart_at(self: &Rc<Self>, offset: i64, purge: i64) -> Result<(), LogError> {
-        self.alone(self.clear(offset, purge)).await
+    pub async fn restart_at(
+        self: &Rc<Self>,
+        offset: i64,
+        purge: i64,
+        producers: Producers,
+    ) -> Result<(), LogError> {
+        self.alone(self.clear(offset, purge, producers)).await
+    }
+
+    /// What a log that starts at `offset` has to know of the producers.
+    pub fn producers_before(&self, offset: i64) -> Producers {
+        self.state.borrow().producers.before(offset)
     }
 
     /// Runs `work` once all is settled, with no chore beside it. If it fails, the files no longer
@@ -181,11 +192,16 @@ impl Log {
         })
     }
 
-    async fn clear(self: &Rc<Self>, offset: i64, purge: i64) -> Result<(), ChoreError> {
+    async fn clear(
+        self: &Rc<Self>,
+        offset: i64,
+        purge: i64,
+        producers: Producers,
+    ) -> Result<(), ChoreError> {
         let dropped = self
             .rewrite(|state| {
                 let mut empty = State::empty(offset, self.io().wall_ms(), state.generation);
-                empty.floor = Floor::inherited(purge);
+                (empty.floor, empty.producers) = (Floor::inherited(purge), producers);
                 stored_bases(std::mem::replace(state, empty).segments)
             })
             .await?;

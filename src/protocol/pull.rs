@@ -73,7 +73,7 @@ pub enum Feed<R> {
 }
 
 /// Why a subscription is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// This broker does not lead in that epoch, or does not know the follower yet.
     NotNow,
@@ -84,6 +84,8 @@ pub enum Ending {
     Restart {
         offset: i64,
         purge: i64,
+        /// A snapshot of the producers that wrote below `offset`, whose retries may still come.
+        producers: Bytes,
     },
 }
 
@@ -111,6 +113,13 @@ fn take_report(frame: &mut Bytes) -> Result<FloorReport, DecodeError> {
         clean: frame.try_get_i64()?,
         replaced_below: frame.try_get_i64()?,
     })
+}
+
+fn take_sized(frame: &mut Bytes) -> Result<Bytes, DecodeError> {
+    match frame.try_get_u32()? as usize {
+        len if len <= frame.len() => Ok(frame.split_to(len)),
+        _ => Err(DecodeError::Truncated),
+    }
 }
 
 /// A frame's credits, and its items as `decode` reads them from a tag and fields.
@@ -158,10 +167,7 @@ impl Feed<Bytes> {
                 epoch: frame.try_get_i32()?,
                 is_last: frame.try_get_u8()? != 0,
                 has_gaps: frame.try_get_u8()? != 0,
-                records: match frame.try_get_u32()? as usize {
-                    len if len <= frame.len() => frame.split_to(len),
-                    _ => return Err(DecodeError::Truncated),
-                },
+                records: take_sized(frame)?,
             }),
             1 => Ok(Feed::HighWatermark(frame.try_get_i64()?)),
             2 => Ok(Feed::Ended(Ending::NotNow)),
@@ -170,6 +176,7 @@ impl Feed<Bytes> {
             5 => Ok(Feed::Ended(Ending::Restart {
                 offset: frame.try_get_i64()?,
                 purge: frame.try_get_i64()?,
+                producers: take_sized(frame)?,
             })),
             6 => Ok(Feed::Floor(FloorOrder {
                 deleted_below: frame.try_get_i64()?,
@@ -248,10 +255,16 @@ impl ResponseFrames {
                     Feed::Ended(Ending::NotNow) => _ = frames.item(2, slot),
                     Feed::Ended(Ending::Moved(shard)) => frames.item(3, slot).put_u16(shard),
                     Feed::Ended(Ending::Diverged(end)) => put_end(frames.item(4, slot), end),
-                    Feed::Ended(Ending::Restart { offset, purge }) => {
+                    Feed::Ended(Ending::Restart {
+                        offset,
+                        purge,
+                        producers,
+                    }) => {
                         let out = frames.item(5, slot);
                         out.put_i64(offset);
                         out.put_i64(purge);
+                        out.put_u32(producers.len() as u32);
+                        out.put_slice(&producers);
                     }
                     Feed::Floor(order) => {
                         let out = frames.item(6, slot);
@@ -327,6 +340,7 @@ mod tests {
                 Ending::Restart {
                     offset: 6,
                     purge: 11,
+                    producers: Bytes::from_static(b"producers"),
                 },
             ]
             .map(Feed::Ended);

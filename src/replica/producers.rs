@@ -242,6 +242,19 @@ impl Producers {
         }
     }
 
+    /// The remembered batches below `offset`.
+    pub fn before(&self, offset: i64) -> Producers {
+        let reaches_below = |(_, producer): &(_, &Producer)| {
+            producer.batches().iter().any(|it| it.base_offset < offset)
+        };
+        let kept = self.by_id.iter().filter(reaches_below);
+        let mut before = Producers {
+            by_id: kept.map(|(id, producer)| (*id, producer.clone())).collect(),
+        };
+        before.truncate(offset);
+        before
+    }
+
     /// Forgets the producers that last wrote before `before_ms`, and gives back their memory.
     pub fn expire(&mut self, before_ms: i64) {
         self.by_id

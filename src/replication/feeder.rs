@@ -206,14 +206,19 @@ impl Feeder {
         };
         let partition = shard.partition(id).filter(is_ready).ok_or(Ending::NotNow)?;
         let log = &partition.log;
-        let restart = Ending::Restart {
-            offset: log.first_offset(),
-            purge: log.floor().purge(),
+        let restart = || {
+            let (offset, mut producers) = (log.first_offset(), Vec::new());
+            log.producers_before(offset).encode(&mut producers);
+            Ending::Restart {
+                offset,
+                purge: log.floor().purge(),
+                producers: producers.into(),
+            }
         };
         match log.compare(end) {
-            Agreement::Disjoint => return Err(restart),
+            Agreement::Disjoint => return Err(restart()),
             Agreement::Diverged(shared) => return Err(Ending::Diverged(shared)),
-            Agreement::Prefix if !log.floor().can_feed(floor, end.offset) => return Err(restart),
+            Agreement::Prefix if !log.floor().can_feed(floor, end.offset) => return Err(restart()),
             Agreement::Prefix => {}
         }
         partition.on_follower_floor(self.follower, self.follower_epoch, floor);

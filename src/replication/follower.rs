@@ -7,6 +7,7 @@ use super::Replication;
 use super::puller::{Source, Stop};
 use crate::metadata::{LogEnd, Rule};
 use crate::protocol::Ending;
+use crate::replica::Producers;
 use crate::shard::{Following, Partition};
 
 /// A new leader may hear of its election a moment after its followers, so the first pause is short.
@@ -67,13 +68,17 @@ async fn follow_one(
                 );
                 truncated.is_ok() && log.log_end() != before
             }
-            Stop::Leader(Ending::Restart { offset, purge }) => {
+            Stop::Leader(Ending::Restart {
+                offset,
+                purge,
+                producers,
+            }) if let Ok(producers) = Producers::decode(&mut &producers[..]) => {
                 tracing::debug!(
                     "emptying {:?}, which ended at {before:?}, to start at {offset}",
                     partition.id
                 );
                 partition
-                    .keeping_role(log.restart_at(offset, purge))
+                    .keeping_role(log.restart_at(offset, purge, producers))
                     .await
                     .is_ok()
                     && log.log_end() != before
@@ -88,7 +93,7 @@ async fn follow_one(
                 }
                 false
             }
-            Stop::Leader(Ending::NotNow) | Stop::Refused => false,
+            Stop::Leader(Ending::NotNow | Ending::Restart { .. }) | Stop::Refused => false,
         };
         if log.log_end() != before {
             pause = PAUSE_MIN;

@@ -20,7 +20,7 @@ use memmap2::MmapRaw;
 
 use super::descriptors::Opened;
 use super::disk::Node;
-use super::file::File;
+use super::file::{File, SECTOR};
 use super::network::Socket;
 use super::process::Kernel;
 use crate::io::{DirEntry, Done, Doorbell, Driver, Handle, Op, Space, Token};
@@ -131,7 +131,10 @@ impl SimDriver {
             } => {
                 let parts: Vec<&[u8]> = spans.iter().map(|span| &**span).collect();
                 let bytes = parts.concat();
-                let bytes = &bytes[..self.world().count(bytes.len())];
+                // Linux copies a page at a time, so a write that is cut short ends on a boundary.
+                let end = position + self.world().count(bytes.len()) as u64;
+                let count = (end.next_multiple_of(SECTOR) - position) as usize;
+                let bytes = &bytes[..count.min(bytes.len())];
                 self.world().witness(bytes);
                 self.file(&file).borrow_mut().write(position, bytes);
                 return Ok(Done::Count(bytes.len()));

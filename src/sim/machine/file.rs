@@ -14,7 +14,7 @@ use nix::unistd::{Whence, lseek};
 
 /// The most that a disk writes as a whole.
 const SECTOR_BYTES: usize = 512;
-const SECTOR: u64 = SECTOR_BYTES as u64;
+pub const SECTOR: u64 = SECTOR_BYTES as u64;
 
 /// Sparse, and cheap to copy. What is missing, or lies past the length, is zero.
 #[derive(Clone, Default)]

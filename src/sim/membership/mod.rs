@@ -62,6 +62,8 @@ impl Served {
 }
 
 impl Host for Rc<Served> {
+    async fn deletions_done(&self) {}
+
     async fn apply(&self, update: Update) {
         self.ping().await;
         assert_eq!(update.missing, []);

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError::{
 use kafka_protocol::messages::*;
 
 use super::writer::{Writer, write_to_leader_alone};
-use crate::support::batch::{Batch, assert_same_records, records_of};
+use crate::support::batch::{Batch, assert_same_records, numbered, records_of};
 use crate::support::client::batches_in;
 use crate::support::cluster::Cluster;
 use crate::support::requests::{self, EARLIEST, LATEST};
@@ -265,4 +265,29 @@ fn a_coordinator_that_cannot_commit_lets_its_members_go_and_later_has_what_the_l
     cluster[3].thaw();
     let mut client = cluster[cluster.coordinator("group")].client();
     assert_eq!(client.committed("group", &topic, 0), 7);
+}
+
+#[test]
+fn a_replica_that_starts_past_a_producers_batches_still_knows_their_retries() {
+    let settings = ["log.retention.check.interval.ms=50"];
+    let mut cluster = Cluster::new(&[1, 1, 1]).with(&settings).started();
+    let retention = ["segment.bytes=1048576", "retention.bytes=1"];
+    let mut writer = Writer::to(&cluster, "retried", &[&[1, 2, 3]], &retention);
+    let topic = writer.topic.clone();
+    cluster[3].stop();
+    writer.write(&cluster, 2, 100);
+    for first in [20, 30, 40] {
+        cluster
+            .leader(&topic, 0)
+            .append(&topic, 0, &numbered(first..first + 10, 60 * KIB));
+    }
+    let start = || cluster.leader(&topic, 0).offset_at(&topic, 0, EARLIEST);
+    wait_to_see("retention", start, |&start| start >= 20);
+
+    cluster.start(3);
+    cluster.move_leaders("retried", &[3]);
+    let answer = cluster[3]
+        .client()
+        .produce(&topic, 0, writer.last.as_ref().unwrap());
+    assert_eq!((answer.error_code, answer.base_offset), (0, 10));
 }
