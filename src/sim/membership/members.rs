@@ -189,6 +189,19 @@ fn a_deletion_is_remembered_until_every_replica_has_carried_it_out() {
 }
 
 #[test]
+fn a_deletion_is_remembered_while_a_broker_still_has_its_directories() {
+    let (rig, [first, second, _third]) = three();
+    second.served.is_deleting.set(true);
+    rig.ask(&first, deletion("t")).unwrap().unwrap();
+    rig.run_for(SECOND);
+    assert!(second.served.topic("t").is_none());
+    assert_eq!(rig.stored("/topics").len(), 1);
+    second.served.is_deleting.set(false);
+    second.served.resumed.notify();
+    rig.until(|| rig.stored("/topics").is_empty());
+}
+
+#[test]
 fn a_stopping_controller_hands_over_its_partitions_and_then_its_role() {
     let (rig, [first, second, _]) = three();
     let epoch = first.served.own_epoch.get();

@@ -46,6 +46,7 @@ struct Served {
     members: RefCell<Arc<Members>>,
     own_epoch: Cell<Option<BrokerEpoch>>,
     is_stalled: Cell<bool>,
+    is_deleting: Cell<bool>,
     resumed: Signal,
 }
 
@@ -62,7 +63,10 @@ impl Served {
 }
 
 impl Host for Rc<Served> {
-    async fn deletions_done(&self) {}
+    async fn deletions_done(&self) {
+        let is_done = || (!self.is_deleting.get()).then_some(());
+        self.resumed.until(is_done).await;
+    }
 
     async fn apply(&self, update: Update) {
         self.ping().await;
