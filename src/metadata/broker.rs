@@ -67,7 +67,9 @@ impl Members {
         (broker.status != BrokerStatus::Fenced).then_some(broker)
     }
 
-    pub fn all_serving(&self) -> impl Iterator<Item = &BrokerInfo> {
-        self.brokers.keys().filter_map(|&id| self.serving(id))
+    /// Neither fenced nor stopping.
+    pub fn is_live(&self, id: BrokerId) -> bool {
+        let broker = self.brokers.get(&id);
+        broker.is_some_and(|broker| broker.status == BrokerStatus::Live)
     }
 }

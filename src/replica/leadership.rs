@@ -7,8 +7,7 @@
 use std::time::Duration;
 
 use crate::metadata::{
-    BrokerEpoch, BrokerId, BrokerStatus, IsrIntent, IsrProposal, Members, PartitionId,
-    PartitionState, Rule,
+    BrokerEpoch, BrokerId, IsrIntent, IsrProposal, Members, PartitionId, PartitionState, Rule,
 };
 use crate::protocol::FloorReport;
 
@@ -267,7 +266,7 @@ impl Leadership {
             self.state.isr.contains(id)
                 || self.state.elr.contains(id)
                 || (self.proposal.as_ref()).is_some_and(|(proposal, _)| proposal.isr.contains(id))
-                || (members.brokers.get(id)).is_some_and(|it| it.status == BrokerStatus::Live)
+                || members.is_live(*id)
         };
         let mut followers = self.followers.iter();
         followers.all(|follower| follower.floor().deleted_below >= offset || !counts(&follower.id))
@@ -276,11 +275,7 @@ impl Leadership {
     /// Stops waiting for followers outside the ISR that could not join it, such as stopping ones.
     pub fn await_only_live(&mut self, members: &Members) {
         for follower in self.followers.iter_mut().filter(|it| it.awaited_ticks > 0) {
-            if members
-                .brokers
-                .get(&follower.id)
-                .is_none_or(|it| it.status != BrokerStatus::Live)
-            {
+            if !members.is_live(follower.id) {
                 follower.awaited_ticks = 0;
             }
         }
@@ -395,7 +390,7 @@ impl Leadership {
         let is_same_life = broker.epoch == epoch || !Rule::CheckBrokerEpochs.holds();
         let has_all_committed = offset >= log.high_watermark.max(self.epoch_start);
         let has_deleted = follower.floor().deleted_below >= log.deleted_below;
-        (broker.status == BrokerStatus::Live && is_same_life && has_all_committed && has_deleted)
+        (members.is_live(follower.id) && is_same_life && has_all_committed && has_deleted)
             .then_some(epoch)
     }
 }

@@ -158,13 +158,10 @@ impl Feeder {
             }
             Pull::Unsubscribe => drop(self.subscriptions.borrow_mut().remove(&slot)),
             Pull::Failed => {
-                let subscription = self.subscriptions.borrow_mut().remove(&slot);
-                if let Some(subscription) =
-                    subscription.filter(|it| it.partition.leads_in(it.epoch))
-                {
-                    subscription
-                        .partition
-                        .on_follower_failed(self.follower, self.follower_epoch);
+                let led = self.led(slot);
+                self.subscriptions.borrow_mut().remove(&slot);
+                if let Some(partition) = led {
+                    partition.on_follower_failed(self.follower, self.follower_epoch);
                 }
             }
         }

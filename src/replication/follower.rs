@@ -46,7 +46,7 @@ async fn follow_one(
         if log.check_readable().is_err() {
             return partition.until_state(is_outdated).await;
         }
-        // Back in the ISR, it would only have to resign again.
+        // Back in the ISR, it would only have to step down again.
         if partition.lacks_room() {
             io.within(io.now() + PAUSE_MAX, partition.until_state(is_outdated))
                 .await;
