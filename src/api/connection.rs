@@ -3,14 +3,12 @@
 //! Produce requests that follow each other are under way together. Any other request waits for
 //! those before it and runs alone, so it sees what they did, as it would in Kafka.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail};
 use bytes::Bytes;
@@ -20,8 +18,9 @@ use kafka_protocol::messages::{ApiKey, FetchRequest};
 use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use super::fetch::Fetcher;
+use super::inbound::{Activity, Inbound};
 use super::{Context, Node, api_versions, produce, table};
-use crate::io::{Handle, Io};
+use crate::io::Handle;
 use crate::net::{self, Frame, FrameReader, ReadError, SendError};
 use crate::protocol::{ProduceRequest, RequestHeader, ResponseFrames};
 
@@ -31,8 +30,6 @@ const CONTROL_FRAME_BYTES_MAX: usize = 4 * 1024 * 1024;
 const CONTROL_FRAME_GROWTH: usize = 48;
 /// Past this many unanswered Produce requests the connection is not read.
 const PRODUCES_UNDER_WAY_MAX: usize = 64;
-/// How long an unfinished frame may hold part of the shard's memory.
-const LARGE_FRAME_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// Returns when the connection is to be closed.
 pub async fn serve(node: Rc<Node>, socket: Handle) {
@@ -48,10 +45,7 @@ pub async fn serve(node: Rc<Node>, socket: Handle) {
             produce_max.min(CONTROL_FRAME_BYTES_MAX)
         }
     };
-    let activity = Activity {
-        latest: Cell::new(io.now()),
-        large_frame_since: Cell::new(None),
-    };
+    let activity = Activity::new(io.now());
     let watchdog = activity.watch(&io, node.shard.config.connection_idle);
     let mut connection = Connection {
         inbound: Inbound {
@@ -83,63 +77,6 @@ fn is_hang_up(error: &anyhow::Error) -> bool {
         error.downcast_ref(),
         Some(ReadError::Closed | ReadError::Io(_))
     ) || matches!(error.downcast_ref(), Some(SendError::Socket(_)))
-}
-
-struct Activity {
-    latest: Cell<Instant>,
-    large_frame_since: Cell<Option<Instant>>,
-}
-
-impl Activity {
-    /// Returns once the connection has been idle or stuck for too long.
-    async fn watch(&self, io: &Io, idle_max: Duration) -> anyhow::Result<()> {
-        loop {
-            let idle_at = self.latest.get() + idle_max;
-            let stuck_at = self.large_frame_since.get().unwrap_or(io.now()) + LARGE_FRAME_TIME_MAX;
-            if io.now() >= stuck_at {
-                bail!("a request has been unfinished for {LARGE_FRAME_TIME_MAX:?}");
-            } else if io.now() >= idle_at {
-                return Ok(());
-            }
-            io.sleep_until(idle_at.min(stuck_at)).await;
-        }
-    }
-}
-
-struct Inbound<'a> {
-    frames: FrameReader,
-    activity: &'a Activity,
-}
-
-impl Inbound<'_> {
-    fn take_frame(&mut self) -> Result<Option<Frame>, ReadError> {
-        let frame = self.frames.take_frame();
-        self.activity
-            .large_frame_since
-            .set(self.frames.large_frame_since());
-        frame
-    }
-
-    fn poll_receive(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), ReadError>> {
-        let received = self.frames.poll_receive(context);
-        self.activity
-            .large_frame_since
-            .set(self.frames.large_frame_since());
-        received
-    }
-
-    /// Runs `task`, which may wait for long, unless the client hangs up first.
-    async fn while_open<T>(&mut self, task: impl Future<Output = T>) -> Result<T, ReadError> {
-        let mut task = pin!(task);
-        poll_fn(|context| {
-            if let Poll::Ready(value) = task.poll_unpin(context) {
-                return Poll::Ready(Ok(value));
-            }
-            while self.poll_receive(context)?.is_ready() {}
-            Poll::Pending
-        })
-        .await
-    }
 }
 
 struct Connection<'a> {

@@ -24,6 +24,7 @@ mod fetch;
 mod find_coordinator;
 mod groups;
 mod heartbeat;
+mod inbound;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
