@@ -2,7 +2,11 @@
 
 mod bench;
 mod cluster;
+mod confirm;
+mod failure;
+mod output;
 mod serve;
+mod text;
 
 use std::process::ExitCode;
 
@@ -29,12 +33,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    match Cli::try_parse().map(|cli| run(cli.command)) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => failure::of_command(&error),
+        Err(error) => failure::of_arguments(&error),
     }
 }
 
