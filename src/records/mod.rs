@@ -5,6 +5,7 @@
 
 mod builder;
 mod codec;
+mod committed;
 mod decoder;
 mod error;
 mod filter;
@@ -18,6 +19,7 @@ mod varint;
 
 pub use builder::BatchBuilder;
 pub use codec::{Compression, Encoding, INFLATED_BYTES_MAX, UnknownCompression};
+pub use committed::Committed;
 pub use decoder::Decoder;
 pub use error::{BatchError, RECORD_ERRORS_MAX, RecordFault};
 pub use filter::{BatchFilter, OpenBatch, Retained};
