@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod broker;
+pub mod calls;
 pub mod cli;
 pub mod client;
 pub mod cluster;

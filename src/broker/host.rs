@@ -16,6 +16,7 @@ use super::placement::Placement;
 use super::replicas::{DirName, Plan, Replicas};
 use super::shards::Shards;
 use super::trash::{self, Fate};
+use crate::calls;
 use crate::cluster::{Host, Update};
 use crate::config::Config;
 use crate::coordinator::Coordinator;
@@ -292,6 +293,13 @@ impl Host for ShardHost {
         let shard = ShardId(shard % self.shards.count() as u16);
         drop(self.shards.mailboxes().run(shard, move |mesh| async move {
             replication::serve_follower(mesh.service(), socket, follower, epoch).await;
+        }));
+    }
+
+    fn serve_calls(&self, socket: Handle, from: BrokerId, epoch: BrokerEpoch, shard: u16) {
+        let here = ShardId(shard % self.shards.count() as u16);
+        drop(self.shards.mailboxes().run(here, move |mesh| {
+            calls::serve(mesh.service(), socket, from, epoch, shard)
         }));
     }
 }

@@ -97,6 +97,7 @@ impl Broker {
             move |shard| async move {
                 Shard::start_timers(&shard);
                 if let Some(credentials) = credentials {
+                    crate::calls::install(&shard, credentials.clone());
                     replication::install(&shard, credentials);
                 }
                 (shard.io).spawn(pass_on_proposals(shard.clone(), handle.clone()));

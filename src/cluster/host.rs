@@ -40,6 +40,9 @@ pub trait Host {
 
     /// Takes over the connection of a follower that has proved who it is.
     fn serve_follower(&self, socket: Handle, follower: BrokerId, epoch: BrokerEpoch, shard: u16);
+
+    /// Likewise, for another broker's shard that has calls to make.
+    fn serve_calls(&self, socket: Handle, from: BrokerId, epoch: BrokerEpoch, shard: u16);
 }
 
 /// What a broker tells the cluster about itself.

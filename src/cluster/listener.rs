@@ -55,6 +55,7 @@ async fn admit(cx: &Context, socket: Handle, agent: &Agent, host: &impl Host) {
         Ok((from, Purpose::Pull { shard, epoch })) => {
             host.serve_follower(socket, from, epoch, shard);
         }
+        Ok((from, Purpose::Calls { shard, epoch })) => host.serve_calls(socket, from, epoch, shard),
         Ok((from, Purpose::Control)) => {
             let link = Link::over(io, socket);
             let greeting = io.within(io.now() + HANDSHAKE_TIMEOUT, link.receive());

@@ -66,6 +66,15 @@ impl Io {
         self.0.doorbell.ring();
     }
 
+    /// Runs `task` up to its first wait now, and spawns it only if it has one.
+    pub fn start(&self, task: impl Future<Output = ()> + 'static) {
+        let mut task: LocalBoxFuture<'static, ()> = Box::pin(task);
+        let mut context = Context::from_waker(Waker::noop());
+        if task.as_mut().poll(&mut context).is_pending() {
+            self.spawn(task);
+        }
+    }
+
     /// Spawns work that no client waits for.
     pub fn spawn_background(&self, task: impl Future<Output = ()> + 'static) {
         self.0.driver.spawn_background(Box::pin(task));

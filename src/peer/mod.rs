@@ -55,6 +55,8 @@ pub enum Purpose {
     Pull { shard: u16, epoch: BrokerEpoch },
     /// Only asks whether the broker is there.
     Probe,
+    /// A shard that calls this broker, in its own broker's epoch.
+    Calls { shard: u16, epoch: BrokerEpoch },
 }
 
 /// Why a listener turns a dialer away. It tells the dialer, so that both can log the cause.
@@ -169,6 +171,7 @@ fn encode_offer(credentials: &Credentials, to: BrokerId, purpose: Purpose, nonce
         Purpose::Control => (0, 0, 0),
         Purpose::Pull { shard, epoch } => (1, shard, epoch.0),
         Purpose::Probe => (2, 0, 0),
+        Purpose::Calls { shard, epoch } => (3, shard, epoch.0),
     };
     let mut offer = MAGIC.to_vec();
     offer.put_u16(VERSION);
@@ -198,6 +201,7 @@ fn decode_offer(own: &Credentials, mut offer: &[u8]) -> Result<(BrokerId, Purpos
         (0, ..) => Purpose::Control,
         (1, shard, epoch) => Purpose::Pull { shard, epoch },
         (2, ..) => Purpose::Probe,
+        (3, shard, epoch) => Purpose::Calls { shard, epoch },
         _ => return Err(PeerError::Stranger),
     };
     Ok((from, purpose))

@@ -6,12 +6,13 @@ use crate::support::files;
 use crate::support::process::repository;
 
 /// From the top. A module may import from the rows below its own.
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["sim"],
     &["broker", "runtime", "loadgen"],
     &["api"],
     &["cluster", "coordinator", "replication"],
+    &["calls"],
     &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
     &["replica", "controller", "group"],
@@ -19,7 +20,7 @@ const LAYERS: [&[&str]; 10] = [
     &["protocol", "records", "metadata", "io"],
 ];
 /// Imports within a row, which go one way only.
-const SIDEWAYS: [(&str, &str); 3] = [
+const SIDEWAYS: &[(&str, &str)] = &[
     ("broker", "runtime"),
     ("protocol", "io"),
     ("protocol", "metadata"),

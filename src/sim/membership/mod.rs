@@ -95,6 +95,10 @@ impl Host for Rc<Served> {
     fn serve_follower(&self, _: Handle, follower: BrokerId, _: BrokerEpoch, _: u16) {
         panic!("broker {follower} has nothing to pull");
     }
+
+    fn serve_calls(&self, _: Handle, from: BrokerId, _: BrokerEpoch, _: u16) {
+        panic!("broker {from} has no shards");
+    }
 }
 
 struct Member {
