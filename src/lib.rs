@@ -26,3 +26,4 @@ pub mod shard;
 #[cfg(test)]
 mod sim;
 pub mod store;
+pub mod tune;

@@ -7,6 +7,7 @@ mod failure;
 mod output;
 mod serve;
 mod text;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -30,6 +31,8 @@ enum Command {
     /// Puts load on any Kafka-protocol broker, checks the records and reports the speed.
     #[command(subcommand)]
     Bench(Box<bench::Mode>),
+    /// Checks and tunes this host for a broker.
+    Tune(tune::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -45,5 +48,6 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(settings) => serve::run(&settings),
         Command::Cluster(command) => cluster::run(&command),
         Command::Bench(mode) => bench::run(*mode),
+        Command::Tune(args) => tune::run(&args),
     }
 }

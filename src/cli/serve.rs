@@ -24,6 +24,10 @@ impl Settings {
     pub fn load(&self) -> Result<Config, ConfigError> {
         Config::load(&self.config, &self.set)
     }
+
+    pub fn load_for(&self, cpus: &[usize]) -> Result<Config, ConfigError> {
+        Config::load_for(&self.config, &self.set, cpus)
+    }
 }
 
 pub fn run(settings: &Settings) -> anyhow::Result<()> {

@@ -26,7 +26,7 @@ pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use describe::{Defaults, Described, Source, Synonym, ValueType};
 pub use dynamic::{Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, check_dynamic};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
-pub use shards::{SHARDS_MAX, ShardConfig};
+pub use shards::{SHARDS_MAX, ShardConfig, cpu_ranges};
 use sources::Sources;
 pub use throttle::{Side, ThrottledReplicas};
 pub use topic::{LogConfig, check_overrides};
@@ -122,7 +122,16 @@ impl Config {
     /// Reads `files` and then `sets` (each `KEY=VALUE`). A later value for a key replaces an
     /// earlier one.
     pub fn load(files: &[PathBuf], sets: &[String]) -> Result<Config, ConfigError> {
-        Self::build(&Sources::read(files, sets)?, &shards::usable_cpus()?)
+        Self::load_for(files, sets, &shards::usable_cpus()?)
+    }
+
+    /// As [`Config::load`], for a broker that may use these CPUs.
+    pub fn load_for(
+        files: &[PathBuf],
+        sets: &[String],
+        cpus: &[usize],
+    ) -> Result<Config, ConfigError> {
+        Self::build(&Sources::read(files, sets)?, cpus)
     }
 
     fn build(sources: &Sources, usable_cpus: &[usize]) -> Result<Config, ConfigError> {

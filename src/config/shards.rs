@@ -1,5 +1,6 @@
 //! Which CPUs get a shard, and each shard's settings: `shard.N.KEY` over `shard.KEY`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -90,15 +91,20 @@ fn read_one(sources: &Sources, shard: usize, cpu: usize) -> Result<ShardConfig, 
     })
 }
 
+/// Reads a list such as `2-7,10`, which is the kernel's form too.
+pub fn cpu_ranges(text: &str) -> Option<Vec<RangeInclusive<usize>>> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+        (!range.is_empty()).then_some(range)
+    };
+    list(text).map(range).collect()
+}
+
 fn parse_cpus(text: &str, usable: &[usize]) -> Result<Vec<usize>, String> {
     const SYNTAX: &str = "expected CPU numbers and rising ranges, such as 2-7,10";
     let mut cpus = Vec::new();
-    for item in list(text) {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        let range = match (first.trim().parse::<usize>(), last.trim().parse()) {
-            (Ok(first), Ok(last)) if first <= last => first..=last,
-            _ => return Err(SYNTAX.into()),
-        };
+    for range in cpu_ranges(text).ok_or(SYNTAX)? {
         for cpu in range {
             if !usable.contains(&cpu) {
                 return Err(format!(

@@ -27,7 +27,7 @@ use driver::LinuxDriver;
 use ring::{Ring, Wait};
 
 /// glommio refuses to start with less.
-const LOCKED_MEMORY_MIN_BYTES: u64 = 512 * 1024;
+pub const LOCKED_MEMORY_MIN_BYTES: u64 = 512 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RuntimeError {
@@ -53,6 +53,11 @@ pub enum RuntimeError {
 
 /// The control thread has few operations in flight.
 const CONTROL_RING_DEPTH: u32 = 256;
+
+/// Whether this process may use io_uring.
+pub fn probe_io_uring() -> io::Result<()> {
+    Ring::probe()
+}
 
 fn check_host() -> Result<(), RuntimeError> {
     Ring::probe().map_err(RuntimeError::IoUring)?;

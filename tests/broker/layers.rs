@@ -8,7 +8,7 @@ use crate::support::process::repository;
 /// From the top. A module may import from the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["cli"],
-    &["sim"],
+    &["sim", "tune"],
     &["broker", "runtime", "loadgen"],
     &["api"],
     &["cluster", "coordinator", "replication"],
