@@ -33,6 +33,8 @@ class Setup:
     scratch: Path
     # Whether brokers will be stopped, so that the rest must notice and carry on.
     failover: bool = False
+    # For the server named "tuned", whose settings override it.
+    profile: Path | None = None
 
     @property
     def nodes(self) -> range:
@@ -42,7 +44,8 @@ class Setup:
 @contextmanager
 def start(name: str, binary: Path, setup: Setup) -> Iterator[Cluster]:
     """Runs Kafka or Tailrace until the block ends."""
-    brokers, zookeeper = (_kafka(setup), None) if name == "kafka" else _tailrace(binary, setup)
+    is_kafka = name == "kafka"
+    brokers, zookeeper = (_kafka(setup), None) if is_kafka else _tailrace(name, binary, setup)
     cluster = Cluster(name, brokers, zookeeper, time.monotonic())
     with ExitStack() as running:
         for stage in ([zookeeper] if zookeeper else [], list(brokers.values())):
@@ -95,12 +98,12 @@ def _kafka(setup: Setup) -> dict[int, Server]:
     return brokers
 
 
-def _tailrace(binary: Path, setup: Setup) -> tuple[dict[int, Server], Server | None]:
+def _tailrace(name: str, binary: Path, setup: Setup) -> tuple[dict[int, Server], Server | None]:
     ports = iter(_free_ports(2 * setup.brokers + 1))
-    zookeeper = _zookeeper(next(ports), setup) if setup.brokers > 1 else None
+    zookeeper = _zookeeper(name, next(ports), setup) if setup.brokers > 1 else None
     brokers = {}
     for node in setup.nodes:
-        port, data = next(ports), setup.scratch / f"tailrace-{node}"
+        port, data = next(ports), setup.scratch / f"{name}-{node}"
         placement = {"listeners": f"PLAINTEXT://{LOOPBACK}:{port}", "log.dirs": data}
         if zookeeper:
             placement |= {
@@ -109,14 +112,16 @@ def _tailrace(binary: Path, setup: Setup) -> tuple[dict[int, Server], Server | N
                 "replication.listener": f"{LOOPBACK}:{next(ports)}",
             }
         command = [binary, "serve"]
+        if name == "tuned" and setup.profile:
+            command += ["--config", setup.profile]
         for key, value in (setup.settings | placement).items():
             command += ["--set", f"{key}={value}"]
         brokers[node] = Server(data, command, port, setup.cpus)
     return brokers, zookeeper
 
 
-def _zookeeper(port: int, setup: Setup) -> Server:
-    data = setup.scratch / "zookeeper"
+def _zookeeper(name: str, port: int, setup: Setup) -> Server:
+    data = setup.scratch / f"{name}-zookeeper"
     settings = {
         "dataDir": data,
         "clientPortAddress": LOOPBACK,

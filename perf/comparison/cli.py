@@ -5,12 +5,14 @@ import json
 import math
 import os
 import resource
+import shlex
 import signal
+import sys
 import textwrap
 from pathlib import Path
 from typing import Literal
 
-from . import failover, report
+from . import failover, html, report
 from .host import ROOT, CompareError, output_of, progress, scratch_in
 from .java_driver import can_drive
 from .jobs import JOBS
@@ -93,6 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--list", action="store_true", help="print each workload's generator options and stop")
     add("--json", action="store_true", help="print an object keyed by workload, with cpu_ratio")
+    add("--html", type=Path, metavar="FILE", help="also write a report with charts")
+    about = "compare Tailrace's defaults with this file of settings, and leave Kafka out"
+    add("--profile", type=Path, metavar="FILE", help=about)
     add("--failover", action="store_true", help="measure pauses; --json is keyed by scenario")
     add("--quick", action="store_true", help="one short round, which understates Kafka")
     add("--rounds", type=_rounds, metavar="N", help=f"runs of each broker ({FULL[0]})")
@@ -188,12 +193,20 @@ def _method(args: argparse.Namespace) -> Method:
     if args.rate == "half" and args.only == "tailrace":
         raise CompareError("--rate half needs Kafka to run; give the rate as a number")
     settings = {"kafka": dict(args.kafka_set), "tailrace": dict(args.tailrace_set)}
+    settings = {name: given for name, given in settings.items() if args.only in (None, name)}
+    if args.profile:
+        if args.failover or args.only or args.rate == "half" or JOBS.keys() & args.workloads:
+            raise CompareError(
+                "--profile does not go with a job, --failover, --only or --rate half"
+            )
+        settings = dict.fromkeys(("tailrace", "tuned"), settings["tailrace"])
     rounds, warmup, lead_in, seconds = QUICK if args.quick else FULL
     return Method(
         binary=args.binary or _build("tailrace", ["build", "--release", "--bin"]),
         floor_binary=args.floor_binary
         or (_build("floor", ["bench", "--no-run", "--bench"]) if floor else None),
-        settings={name: given for name, given in settings.items() if args.only in (None, name)},
+        settings=settings,
+        profile=args.profile and args.profile.resolve(strict=True),
         cpus=cpus,
         # On one core, a JVM that starts would starve the two that must carry on.
         pinned=not (args.unpinned or args.failover),
@@ -251,6 +264,9 @@ def _compare(args: argparse.Namespace) -> int:
             print(f"{name}:", *workload.topic_flags(), *workload.load_flags())
         return 0
     method = _method(args)
+    if args.html:
+        # A bad path must not waste the run.
+        args.html.touch()
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
     os.sched_setaffinity(0, method.generator_cpus)
@@ -278,6 +294,8 @@ def _compare(args: argparse.Namespace) -> int:
         print(report.pauses(summaries))
     elif workloads:
         print(report.headlines({name: summaries[name] for name in workloads}))
+    if args.html:
+        html.write(summaries, shlex.join(["perf/compare", *sys.argv[1:]]), method.binary, args.html)
     return int(any("error" in summary for summary in summaries.values()))
 
 

@@ -60,7 +60,7 @@ class Generator:
         figures |= {name: result[name] for name in (*counts, "seconds", "generator_cpu_seconds")}
         figures["bytes_per_second"] = result["bytes_per_second"]
         for latency in ("ack", "end_to_end"):
-            for rank in ("p50", "p99", "p999"):
+            for rank in ("p50", "p90", "p99", "p999", "max"):
                 figures[f"{latency}_{rank}_us"] = result[f"{latency}_latency_us"][rank]
         return figures
 

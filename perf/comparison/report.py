@@ -10,8 +10,14 @@ from .jobs.job import Job
 from .rounds import Measured
 
 Summary = dict[str, Any]
+# The first has the headings.
+Rows = list[list[str]]
 
 HEADLINE = "records_per_cpu_second"
+
+# "tuned" is Tailrace with a profile.
+SERVERS = ("kafka", "tailrace", "tuned", "floor")
+RATIOS = (("tailrace", "kafka"), ("tuned", "tailrace"))
 
 # A figure, its label, and the digits after its point.
 ROWS = (
@@ -101,33 +107,48 @@ def _ratio(summary: Summary, over: str, under: str, figure: str) -> float | None
 def details(name: str, summary: Summary) -> str:
     if "error" in summary:
         return f"{name}: void"
-    pace = f"at {summary['rate']:,} records/s" if summary["rate"] else "at the top rate"
-    table = _figures(f"{name} {pace}", summary, ROWS)
+    table = _table(figure_rows(title(name, summary), summary, ROWS))
     return "\n".join([table, *(f"note: {note}" for note in summary["notes"])])
 
 
 def job_details(name: str, job: Job, summary: Summary) -> str:
-    return f"{name}: void" if "error" in summary else _figures(name, summary, job.rows)
+    return f"{name}: void" if "error" in summary else _table(figure_rows(name, summary, job.rows))
 
 
-def _figures(title: str, summary: Summary, figures: Iterable[tuple[str, str, int]]) -> str:
-    servers = [server for server in ("kafka", "tailrace", "floor") if server in summary]
-    rows = [[title, *servers, "tailrace/kafka"]]
+def title(name: str, summary: Summary) -> str:
+    if "rate" not in summary:
+        return name
+    rate = summary["rate"]
+    return f"{name} at {rate:,} records/s" if rate else f"{name} at the top rate"
+
+
+def servers_of(summary: Summary) -> list[str]:
+    return [server for server in SERVERS if server in summary]
+
+
+def figure_rows(heading: str, summary: Summary, figures: Iterable[tuple[str, str, int]]) -> Rows:
+    servers = servers_of(summary)
+    rows = [[heading, *servers, *map("/".join, RATIOS)]]
     for figure, label, digits in figures:
         cells = [_cell(summary[server], figure, digits) for server in servers]
         if any(cells):
-            rows.append([label, *cells, _times(_ratio(summary, "tailrace", "kafka", figure))])
-    return _table(rows)
+            ratios = [_times(_ratio(summary, over, under, figure)) for over, under in RATIOS]
+            rows.append([label, *cells, *ratios])
+    return _filled(rows)
 
 
 def headlines(summaries: dict[str, Summary]) -> str:
+    return _table(headline_rows(summaries))
+
+
+def headline_rows(summaries: dict[str, Summary]) -> Rows:
     rows = [["records per CPU-second", "kafka", "tailrace", "ratio", "throughput", "of floor"]]
     for name, summary in summaries.items():
         cells = [_cell(summary.get(server, {}), HEADLINE, 0) for server in ("kafka", "tailrace")]
         ratios = [summary.get(key) for key in ("cpu_ratio", "throughput_ratio", "share_of_floor")]
         label = f"{name} (void)" if "error" in summary else name
         rows.append([label, *cells, *map(_times, ratios)])
-    return _table(rows)
+    return _filled(rows)
 
 
 def summarise_failover(outcome: Outcome, rate: int) -> Summary:
@@ -145,6 +166,10 @@ def summarise_failover(outcome: Outcome, rate: int) -> Summary:
 
 
 def pauses(summaries: dict[str, Summary]) -> str:
+    return _table(pause_rows(summaries))
+
+
+def pause_rows(summaries: dict[str, Summary]) -> Rows:
     def cell(server: Summary | None) -> str:
         if not server:
             return ""
@@ -156,7 +181,7 @@ def pauses(summaries: dict[str, Summary]) -> str:
         label = SCENARIOS[scenario] + (" (void)" if "error" in summary else "")
         cells = [cell(summary.get(server)) for server in ("kafka", "tailrace")]
         rows.append([label, *cells, _times(summary["pause_ratio"])])
-    return _table(rows)
+    return _filled(rows)
 
 
 def _cell(server: Summary, figure: str, digits: int) -> str:
@@ -171,11 +196,14 @@ def _times(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.2f}x"
 
 
-def _table(rows: list[list[str]]) -> str:
-    """Aligns the columns, and leaves out those that hold only a heading."""
+def _filled(rows: Rows) -> Rows:
+    """Leaves out the columns that hold only a heading."""
+    columns = [cells for cells in zip(*rows, strict=True) if any(cells[1:]) or len(cells) == 1]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _table(rows: Rows) -> str:
     labels, *others = zip(*rows, strict=True)
     columns = [[label.ljust(max(map(len, labels))) for label in labels]]
-    for cells in others:
-        if any(cells[1:]):
-            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    columns += [[cell.rjust(max(map(len, cells))) for cell in cells] for cells in others]
     return "\n".join("   ".join(row).rstrip() for row in zip(*columns, strict=True))

@@ -31,6 +31,8 @@ class Method:
     floor_binary: Path | None
     # The brokers to run, each with the user's settings for it.
     settings: dict[str, dict[str, str]]
+    # With one, a second Tailrace runs on it, named "tuned".
+    profile: Path | None
     cpus: Cpus
     pinned: bool
     java_driver: bool
@@ -113,9 +115,8 @@ class Comparison:
 
     def _start(self, name: str) -> AbstractContextManager[Cluster]:
         settings = self.workload.broker_settings() | self.method.settings[name]
-        setup = brokers.Setup(
-            self.workload.brokers, settings, self.method.broker_cpus, self.scratch
-        )
+        count, cpus = self.workload.brokers, self.method.broker_cpus
+        setup = brokers.Setup(count, settings, cpus, self.scratch, profile=self.method.profile)
         return brokers.start(name, self.method.binary, setup)
 
     def _warm_up(self, cluster: Cluster) -> None:

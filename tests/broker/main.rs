@@ -4,6 +4,7 @@
 
 mod bad_requests;
 mod bench;
+mod bench_report;
 mod clients;
 mod cluster;
 mod compaction;
@@ -25,3 +26,5 @@ mod system_calls;
 mod tools;
 mod topic_limits;
 mod topics;
+mod tune;
+mod tuning;

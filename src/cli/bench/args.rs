@@ -1,5 +1,6 @@
 //! The options of `tailrace bench`, and the plan that they describe.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
@@ -64,6 +65,9 @@ pub struct Place {
     /// Print a JSON line as the window starts, one as it ends, and one with the result
     #[arg(long)]
     json: bool,
+    /// Also write a report with charts to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -162,6 +166,7 @@ pub struct Console {
     pub json: bool,
     pub stepped: bool,
     pub until_eof: bool,
+    pub html: Option<PathBuf>,
 }
 
 impl Mode {
@@ -218,6 +223,7 @@ impl Place {
             json: self.json,
             stepped: false,
             until_eof: false,
+            html: self.html.clone(),
         }
     }
 

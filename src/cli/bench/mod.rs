@@ -1,6 +1,7 @@
 //! `tailrace bench`: load against any Kafka-protocol broker. docs/bench.md is its manual.
 
 mod args;
+mod html;
 mod jobs;
 mod output;
 
@@ -23,6 +24,8 @@ pub enum Mode {
     Records(args::Mode),
     #[command(flatten)]
     Job(jobs::Mode),
+    /// Draw an HTML report from JSON on standard input, as perf/compare does
+    Render(html::Options),
 }
 
 pub fn run(mode: Mode) -> Result<()> {
@@ -44,6 +47,7 @@ pub fn run(mode: Mode) -> Result<()> {
             let figures = job.run(&target, place.timeout, &mut output)?;
             output.finish_job(&figures)
         }
+        Mode::Render(options) => html::render(&options),
     }
 }
 
@@ -58,7 +62,7 @@ fn prepare(console: Console) -> Result<Output> {
     let input = console
         .until_eof
         .then(|| thread::spawn(|| drop(io::copy(&mut io::stdin(), &mut io::sink()))));
-    Ok(Output::new(console, interrupted, input))
+    Output::new(console, interrupted, input)
 }
 
 /// The first signal lets the run delete its topics. A second one ends the process at once.

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::args::Console;
+use super::html::Recorder;
 use crate::loadgen::{Boundary, Observer, Report, Totals};
 
 /// The live rates are averages over this long.
@@ -43,6 +44,7 @@ pub struct Output {
     spinner: ProgressBar,
     sample: Totals,
     rates: String,
+    recorder: Option<Recorder>,
 }
 
 impl Output {
@@ -50,39 +52,35 @@ impl Output {
         console: Console,
         interrupted: Arc<AtomicBool>,
         input: Option<JoinHandle<()>>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        Ok(Self {
+            recorder: console.html.as_deref().map(Recorder::open).transpose()?,
             console,
             interrupted,
             input,
             spinner: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
             sample: Totals::default(),
             rates: String::new(),
-        }
+        })
     }
 
     pub fn finish(self, report: &Report) -> Result<()> {
         self.spinner.finish_and_clear();
-        if self.console.json {
-            return print_json(&Line::Result(report));
+        match self.console.json {
+            true => print_json(&Line::Result(report))?,
+            false => print_table(&mut io::stdout().lock(), report)?,
         }
-        Ok(print_table(&mut io::stdout().lock(), report)?)
+        let figures = serde_json::to_value(report)?;
+        self.recorder.map_or(Ok(()), |it| it.finish(&figures))
     }
 
     pub fn finish_job(self, figures: &Value) -> Result<()> {
         self.spinner.finish_and_clear();
-        if self.console.json {
-            return print_json(&Line::Figures(figures));
+        match self.console.json {
+            true => print_json(&Line::Figures(figures))?,
+            false => print_figures(&mut io::stdout().lock(), figures)?,
         }
-        for (name, value) in figures.as_object().into_iter().flatten() {
-            let text = match (value.as_u64(), value.as_f64()) {
-                (Some(count), _) => HumanCount(count).to_string(),
-                (None, Some(number)) => format!("{number:.3}"),
-                (None, None) => continue,
-            };
-            writeln!(io::stdout(), "{:<24}{text:>16}", name.replace('_', " "))?;
-        }
-        Ok(())
+        self.recorder.map_or(Ok(()), |it| it.finish(figures))
     }
 
     /// Prints `line`, and then waits for a line of input or for its end.
@@ -96,6 +94,9 @@ impl Output {
 impl Observer for Output {
     fn progress(&mut self, phase: &'static str, totals: &Totals) -> Result<()> {
         ensure!(!self.interrupted.load(Ordering::SeqCst), "interrupted");
+        if let Some(recorder) = &mut self.recorder {
+            recorder.on_progress(totals);
+        }
         match totals.elapsed.checked_sub(self.sample.elapsed) {
             None => (self.sample, self.rates) = (*totals, String::new()),
             Some(interval) if interval >= RATE_INTERVAL => {
@@ -118,6 +119,9 @@ impl Observer for Output {
     }
 
     fn window(&mut self, boundary: Boundary, totals: &Totals) -> Result<()> {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.on_boundary(totals);
+        }
         if !self.console.json {
             return Ok(());
         }
@@ -141,6 +145,23 @@ impl Observer for Output {
 
 fn print_json(line: &Line) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(line)?)?)
+}
+
+/// `None` for what is not a number.
+pub fn figure(value: &Value) -> Option<String> {
+    match value.as_u64() {
+        Some(count) => Some(HumanCount(count).to_string()),
+        None => Some(format!("{:.3}", value.as_f64()?)),
+    }
+}
+
+fn print_figures(out: &mut impl Write, figures: &Value) -> io::Result<()> {
+    for (name, value) in figures.as_object().into_iter().flatten() {
+        if let Some(text) = figure(value) {
+            writeln!(out, "{:<24}{text:>16}", name.replace('_', " "))?;
+        }
+    }
+    Ok(())
 }
 
 fn print_table(out: &mut impl Write, report: &Report) -> io::Result<()> {
