@@ -1,5 +1,6 @@
 //! Tailrace: a Kafka broker. docs/architecture.md maps the modules.
 
+pub mod access;
 pub mod api;
 pub mod broker;
 pub mod calls;

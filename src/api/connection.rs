@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
@@ -20,7 +19,9 @@ use kafka_protocol::protocol::{Decodable, StrBytes};
 use super::fetch::Fetcher;
 use super::inbound::{Activity, Inbound};
 use super::{Context, Node, api_versions, produce, table};
+use crate::access::Caller;
 use crate::io::Handle;
+use crate::metadata::Principal;
 use crate::net::{self, Frame, FrameReader, ReadError, SendError};
 use crate::protocol::{ProduceRequest, RequestHeader, ResponseFrames};
 
@@ -54,7 +55,11 @@ pub async fn serve(node: Rc<Node>, socket: Handle) {
         },
         node,
         socket,
-        peer,
+        caller: Rc::new(Caller {
+            principal: Principal::anonymous(),
+            address: peer,
+            listener: "PLAINTEXT".into(),
+        }),
         produces: VecDeque::new(),
         producer: produce::Producer::default(),
         fetcher: Fetcher::default(),
@@ -82,7 +87,7 @@ fn is_hang_up(error: &anyhow::Error) -> bool {
 struct Connection<'a> {
     node: Rc<Node>,
     socket: Handle,
-    peer: SocketAddr,
+    caller: Rc<Caller>,
     inbound: Inbound<'a>,
     produces: VecDeque<produce::Pending>,
     producer: produce::Producer,
@@ -176,7 +181,7 @@ impl Connection<'_> {
             node: self.node.clone(),
             version: header.version,
             client_id,
-            peer: self.peer,
+            caller: self.caller.clone(),
         };
         // On the heap, so that an idle connection is not as large as the largest handler.
         self.inbound

@@ -20,7 +20,7 @@ pub(super) async fn handle(
     }
     let client = Client {
         id: cx.client_id,
-        host: cx.peer.ip(),
+        host: cx.caller.address.ip(),
     };
     coordinator::ask(shard, ConsumerHeartbeat { request, client }).await
 }

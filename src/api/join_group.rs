@@ -15,7 +15,7 @@ pub(super) async fn handle(cx: Context, request: JoinGroupRequest) -> JoinGroupR
         version: cx.version,
         client: Client {
             id: cx.client_id,
-            host: cx.peer.ip(),
+            host: cx.caller.address.ip(),
         },
         nonce: Uuid::new_v4(),
     };

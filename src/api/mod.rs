@@ -46,7 +46,6 @@ mod table;
 mod topics;
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -54,6 +53,7 @@ use kafka_protocol::protocol::StrBytes;
 
 pub use connection::serve;
 
+use crate::access::Caller;
 use crate::cluster::ClusterHandle;
 use crate::config::Endpoint;
 use crate::coordinator::Coordinator;
@@ -119,5 +119,5 @@ pub struct Context {
     pub node: Rc<Node>,
     pub version: i16,
     pub client_id: StrBytes,
-    pub peer: SocketAddr,
+    pub caller: Rc<Caller>,
 }

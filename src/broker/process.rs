@@ -16,6 +16,7 @@ use nix::sys::signal::{SigSet, Signal};
 use socket2::{Domain, Socket, Type};
 
 use super::{Broker, Dirs, Listener, Parts};
+use crate::access::audit;
 use crate::cluster::OpenError;
 use crate::config::{Config, Endpoint};
 use crate::datadir::{DataDirs, Home, STAMP_FILE};
@@ -40,6 +41,8 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
     let stop_signal = catch_stop_signal(uses_data.clone()).context("cannot wait for signals")?;
     let descriptors = raise_descriptor_limit().context("cannot raise the limit on open files")?;
     // Whatever else can refuse the start comes before the data is touched.
+    let _audit = audit::Writer::start(config.access.audit_file.as_deref())
+        .context("cannot open audit.log.file")?;
     let buffers = [
         config.socket_send_buffer_bytes,
         config.socket_receive_buffer_bytes,

@@ -16,9 +16,6 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("connections.max.reauth.ms", "0", NO_TLS),
     ("delegation.token.secret.key", "", NO_TLS),
     ("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", NO_PLUGINS),
-    ("authorizer.class.name", "", NO_ACLS),
-    ("super.users", "", NO_ACLS),
-    ("allow.everyone.if.no.acl.found", "true", NO_ACLS),
     ("create.topic.policy.class.name", "", NO_PLUGINS),
     ("alter.config.policy.class.name", "", NO_PLUGINS),
     ("config.providers*", "", NO_PLUGINS),
@@ -40,7 +37,6 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
 ];
 
 const NO_TLS: &str = "TLS and SASL are not supported, so connections would not be protected";
-const NO_ACLS: &str = "there is no authorizer, so every client may do everything";
 const NO_PLUGINS: &str = "Java plugins cannot be loaded";
 const NO_QUOTAS: &str = "quotas are not supported";
 

@@ -1,6 +1,7 @@
 //! The broker's settings, under Kafka's names. Everything is checked here: at start, or when it is
 //! changed.
 
+mod access;
 mod cluster;
 mod describe;
 mod dynamic;
@@ -18,10 +19,12 @@ mod topic;
 mod value;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use crate::metadata::Endpoint;
 use crate::metadata::{BrokerId, DirectoryId};
+pub use access::AccessConfig;
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use describe::{Defaults, Described, Source, Synonym, ValueType};
 pub use dynamic::{Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, check_dynamic};
@@ -92,6 +95,7 @@ pub struct Config {
     pub producer_id_expiration: Duration,
     pub offsets_topic: OffsetsTopicConfig,
     pub group: GroupConfig,
+    pub access: Arc<AccessConfig>,
     /// The settings of a topic with no overrides, while none are stored for the broker.
     pub log: LogConfig,
     /// Never empty.
@@ -196,6 +200,7 @@ impl Config {
                 segment_bytes: int("offsets.topic.segment.bytes") as u64,
             },
             group: group::read(sources)?,
+            access: Arc::new(access::read(sources)?),
             log: (inherited.log_config(&Default::default())).expect("no overrides, so none is bad"),
             shards: shards::read(sources, usable_cpus)?,
             ignored,
@@ -225,7 +230,7 @@ impl Config {
 #[cfg(test)]
 impl Config {
     /// The defaults, changed by `sets`.
-    pub fn with(sets: &[&str]) -> std::sync::Arc<Config> {
+    pub fn with(sets: &[&str]) -> Arc<Config> {
         let sets: Vec<String> = sets.iter().map(|&set| set.into()).collect();
         Config::load(&[], &sets).unwrap().into()
     }

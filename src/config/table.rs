@@ -123,6 +123,11 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["leader.imbalance.check.interval.seconds"], Int(1, INT), "300"),
     broker(&["controlled.shutdown.enable"], Bool, "true"),
 
+    broker(&["authorizer.class.name"], Text, ""),
+    broker(&["super.users"], Text, ""),
+    broker(&["allow.everyone.if.no.acl.found"], Bool, "false"),
+    broker(&["audit.log.file"], Text, ""),
+
     broker(&["shard.cpus"], Text, ""),
     broker(&["shard.memory.bytes"], Int(MIB, 1 << 40), "268435456"),
     broker(&["shard.journal.bytes"], Int(4 * MIB, 4096 * MIB), "268435456"),

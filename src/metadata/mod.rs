@@ -1,20 +1,29 @@
 //! The words that every layer shares: ids, brokers, topics and their partitions. No I/O.
 
+mod acl;
+mod acls;
 mod broker;
 mod ids;
 mod name;
 mod partition;
+mod principal;
 mod rule;
 mod settings;
 
 use serde::{Deserialize, Serialize};
 
+pub use acl::{
+    Acl, AclFilter, CLUSTER_NAME, Operation, PatternFilter, PatternType, Permission, ResourceType,
+    Subnet, WILDCARD,
+};
+pub use acls::{Acls, Binding};
 pub use broker::{BrokerInfo, BrokerStatus, Endpoint, Members};
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, IdError, LeaderEpoch, PartitionId, TopicId,
 };
 pub use name::{NAME_BYTES_MAX, NameError, TopicName};
 pub use partition::{IsrIntent, IsrProposal, LogEnd, PartitionState};
+pub use principal::Principal;
 pub use rule::Rule;
 pub use settings::{Overrides, Scope, StoredSettings};
 

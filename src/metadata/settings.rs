@@ -1,10 +1,11 @@
 //! The settings that are changed while the cluster runs, other than a topic's own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::BrokerId;
+use super::{Acls, BrokerId};
 
 /// Values by key, checked when they were set.
 pub type Overrides = BTreeMap<String, String>;
@@ -26,6 +27,7 @@ pub struct StoredSettings {
     cluster: Overrides,
     brokers: BTreeMap<BrokerId, Overrides>,
     groups: BTreeMap<String, Overrides>,
+    pub acls: Arc<Acls>,
 }
 
 impl StoredSettings {

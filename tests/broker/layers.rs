@@ -15,6 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["calls"],
     &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
+    &["access"],
     &["replica", "controller", "group"],
     &["config"],
     &["protocol", "records", "metadata", "io"],

@@ -86,7 +86,7 @@ fn each_refusal_names_its_cause() {
             "other brokers can reach",
         ),
         ("replica.selector.class=Mine", "RackAwareReplicaSelector"),
-        ("authorizer.class.name=Acls", "no authorizer"),
+        ("authorizer.class.name=Acls", "Java plugins"),
         ("listeners=localhost:9092", "expected NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://:65536", "expected NAME://HOST:PORT"),
         ("listeners=SSL://:9093", "TLS and SASL are not supported"),
