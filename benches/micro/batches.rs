@@ -16,6 +16,7 @@ const RULES: Rules = Rules {
     log_append_time: false,
     requires_keys: false,
     zstd_allowed: true,
+    allows_transactional: false,
 };
 
 /// Records in a batch and bytes in a record: unbatched, small records, the default, and bulk.

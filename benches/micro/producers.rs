@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput};
 use tailrace::records::{BatchBuilder, BatchHeader, Compression};
-use tailrace::replica::{Producers, Verdict};
+use tailrace::replica::{Producers, Terms, Verdict};
 
 const COUNTS: [i64; 3] = [1, 100, 10_000];
 
@@ -26,8 +26,11 @@ fn headers(count: i64, sequences: std::ops::Range<i32>) -> Vec<BatchHeader> {
 
 fn write(producers: &mut Producers, headers: &[BatchHeader]) {
     for header in headers {
-        assert_eq!(producers.check(header, false), Ok(Verdict::Append));
-        producers.apply(header, 0);
+        assert_eq!(
+            producers.check(header, Terms::default()),
+            Ok(Verdict::Append)
+        );
+        producers.apply(header, &[], 0, 0);
     }
 }
 

@@ -19,7 +19,7 @@ const TOPIC_IDS_FROM: i16 = 13;
 /// Whatever the settings say, so that a response's length fits its field.
 const RECORD_BYTES_MAX: usize = 1 << 30;
 const LEADER_HINTS_FROM: i16 = 16;
-const READ_COMMITTED: i8 = 1;
+pub(super) const READ_COMMITTED: i8 = 1;
 /// The session epochs of full fetches: one that asks for a session, and one that wants none.
 const INITIAL_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
@@ -67,6 +67,7 @@ impl Fetcher {
                 };
             }
         };
+        set.set_read_committed(is_read_committed);
         let is_oversized = set.is_oversized();
         if is_oversized {
             limits.min_bytes = 0;

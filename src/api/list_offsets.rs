@@ -11,6 +11,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
+use super::fetch::READ_COMMITTED;
 use crate::log::{LogError, TimedOffset};
 use crate::metadata::PartitionId;
 use crate::records::NO_TIMESTAMP;
@@ -48,6 +49,7 @@ struct Lookup {
     id: PartitionId,
     leader_epoch: i32,
     target: Target,
+    is_read_committed: bool,
     /// The retriable error that the client's version knows.
     not_yet: ResponseError,
 }
@@ -92,6 +94,7 @@ pub(super) async fn handle(cx: Context, request: ListOffsetsRequest) -> ListOffs
                     id,
                     leader_epoch: partition.current_leader_epoch,
                     target,
+                    is_read_committed: request.isolation_level == READ_COMMITTED,
                 },
             ))
         };
@@ -145,7 +148,7 @@ async fn look_up_all(shard: Rc<Shard>, lookups: Vec<Lookup>) -> Vec<Answer> {
             {
                 return Err(lookup.not_yet);
             }
-            look_up(&partition, lookup.target)
+            look_up(&partition, &lookup)
                 .await
                 .map_err(|error| log_error_code(&error))
         };
@@ -157,7 +160,7 @@ async fn look_up_all(shard: Rc<Shard>, lookups: Vec<Lookup>) -> Vec<Answer> {
     answers
 }
 
-async fn look_up(partition: &Partition, target: Target) -> Result<Option<TimedOffset>, LogError> {
+async fn look_up(partition: &Partition, lookup: &Lookup) -> Result<Option<TimedOffset>, LogError> {
     let (log, current_epoch) = (&partition.log, partition.leader_epoch().0);
     log.check_readable()?;
     let untimed = |offset, leader_epoch| {
@@ -167,8 +170,13 @@ async fn look_up(partition: &Partition, target: Target) -> Result<Option<TimedOf
             leader_epoch,
         })
     };
-    match target {
-        Target::Latest => Ok(untimed(log.committed_offset(), current_epoch)),
+    let end = || match lookup.is_read_committed {
+        true => log.last_stable_offset(),
+        false => log.committed_offset(),
+    };
+    let is_visible = |found: &TimedOffset| found.offset < end();
+    match lookup.target {
+        Target::Latest => Ok(untimed(end(), current_epoch)),
         Target::Earliest => {
             let epoch = log
                 .epoch_at(log.start_offset())
@@ -179,10 +187,11 @@ async fn look_up(partition: &Partition, target: Target) -> Result<Option<TimedOf
         Target::MaxTimestamp => match log.first_with_max_timestamp().await? {
             // Kafka names the first record if none has a timestamp.
             None => Ok((log.first_at_or_after(NO_TIMESTAMP).await?)
-                .filter(|first| first.timestamp == NO_TIMESTAMP)),
-            found => Ok(found),
+                .filter(|first| first.timestamp == NO_TIMESTAMP)
+                .filter(is_visible)),
+            found => Ok(found.filter(is_visible)),
         },
         Target::Tiered => Ok(None),
-        Target::Time(timestamp) => log.first_at_or_after(timestamp).await,
+        Target::Time(timestamp) => Ok(log.first_at_or_after(timestamp).await?.filter(is_visible)),
     }
 }

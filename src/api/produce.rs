@@ -183,6 +183,7 @@ impl Producer {
             log_append_time: route.config.log_append_time,
             requires_keys: route.config.compacts,
             zstd_allowed: version >= ZSTD_FROM,
+            allows_transactional: false,
         };
         let batch = node
             .validator

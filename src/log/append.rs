@@ -11,10 +11,10 @@ use super::journal::Origin;
 use super::progress::Route;
 use super::segment::{Piece, Segment};
 use super::upkeep::Chore;
-use super::{Health, Log, LogError, State};
-use crate::metadata::LeaderEpoch;
-use crate::records::{BatchHeader, ValidBatch};
-use crate::replica::Verdict;
+use super::{Health, Log, LogError, State, transactions};
+use crate::metadata::{LeaderEpoch, Rule};
+use crate::records::{BatchHeader, Marker, ValidBatch};
+use crate::replica::{SequenceError, Terms, Verdict};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
@@ -30,35 +30,47 @@ impl Log {
         self: &Rc<Self>,
         batch: ValidBatch,
         epoch: LeaderEpoch,
-        is_overtaking: bool,
+        mut terms: Terms,
     ) -> Result<Appended, LogError> {
         let (mut header, body) = batch.into_parts();
         // A coordinator cannot split its batch, so that gets a segment to itself.
         if header.size() as u64 > self.config().segment_bytes && !self.spec.is_internal {
             return Err(LogError::LargerThanSegment);
         }
-        self.check_writable(header.size())?;
-        let base_offset = {
-            let state = self.state.borrow();
-            let end_offset = state.end().offset;
-            if let Verdict::Duplicate {
-                base_offset,
-                last_offset,
-                max_timestamp,
-            } = state.producers.check(&header, is_overtaking)?
-            {
-                let end_offset = last_offset + 1;
-                return Ok(Appended {
-                    base_offset,
-                    end_offset,
-                    max_timestamp,
-                });
+        self.check_room_for(&header)?;
+        let marker = Marker::parse(&header, &body);
+        terms.is_crowded = self.storage.crowd.is_full();
+        let verdict = match &marker {
+            Some(marker) => {
+                (self.producers().check_marker(marker, terms.bumps_epoch)).map(|()| Verdict::Append)
             }
-            end_offset
+            None => self.producers().check(&header, terms),
         };
+        if verdict == Err(SequenceError::TooManyProducers) {
+            self.storage.crowd.note(0, self.producers().len());
+        }
+        if let Verdict::Duplicate {
+            base_offset,
+            last_offset,
+            max_timestamp,
+        } = verdict?
+        {
+            let end_offset = last_offset + 1;
+            return Ok(Appended {
+                base_offset,
+                end_offset,
+                max_timestamp,
+            });
+        }
+        let base_offset = self.state.borrow().end().offset;
         header.assign(base_offset, epoch.0);
         self.place(&header, body);
         let end_offset = header.last_offset() + 1;
+        // A marker that raises the epoch fences by that. Its own epoch is the next transaction's.
+        if marker.is_some() && !terms.bumps_epoch && Rule::CancelVerifications.holds() {
+            let producers = &mut self.state.borrow_mut().producers;
+            producers.cancel_verifications(header.producer_id(), end_offset);
+        }
         Ok(Appended {
             base_offset,
             end_offset,
@@ -76,7 +88,7 @@ impl Log {
         body: Bytes,
         may_follow_gap: bool,
     ) -> Result<(), LogError> {
-        self.check_writable(header.size())?;
+        self.check_room_for(header)?;
         let (end, epoch) = (self.log_end(), header.leader_epoch());
         if header.last_offset() < end.offset.max(header.base_offset()) || epoch < end.last_epoch {
             return Err(LogError::NotNext);
@@ -98,14 +110,20 @@ impl Log {
         Ok(())
     }
 
-    pub fn knows_producer(&self, producer_id: i64) -> bool {
-        self.state.borrow().producers.knows(producer_id)
-    }
-
     /// Whether the disk has space for more than a last few batches.
     pub fn has_room(&self) -> bool {
         const ROOM_BYTES: usize = 2 << 20;
         !matches!(self.check_writable(ROOM_BYTES), Err(LogError::DiskFull))
+    }
+
+    /// A marker may use the disk's reserve, so that a full disk holds no transaction open.
+    fn check_room_for(&self, header: &BatchHeader) -> Result<(), LogError> {
+        match self.check_writable(header.size()) {
+            Err(LogError::DiskFull) if header.is_control() && self.health.get() == Health::Good => {
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     fn check_writable(&self, size: usize) -> Result<(), LogError> {
@@ -155,8 +173,17 @@ impl Log {
                  ..
              }| {
                 epochs.note(header.leader_epoch(), header.base_offset());
-                producers.apply(header, now_ms);
                 let segment = segments.back_mut().expect("a log has an active segment");
+                if header.has_producer_id() {
+                    let had = producers.len();
+                    if header.is_control() {
+                        producers.on_committed(progress.committed().offset);
+                    }
+                    transactions::apply(producers, segment, (header, &body), now_ms);
+                    if producers.len() > had {
+                        self.storage.crowd.note(1, producers.len());
+                    }
+                }
                 let start = segment.end();
                 let batch = segment.add(header, self.config().index_interval_bytes, now_ms);
                 segment.note_tombstones(header);

@@ -2,14 +2,17 @@
 //! all of that was on the disk. Recovery trusts it, and reads only what came later.
 //!
 //! ```text
-//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments (101 each)
+//! version (4)  generation (8)  high watermark (20)  segment count (4)  segments
 //! epochs  producers  floor (32)  swap token (8)  crc32c of all that (4)
 //! ```
+//!
+//! A segment takes 105 bytes, and up to 200 more to outline its abort index.
 
 use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 
+use super::aborts::AbortIndex;
 use super::cleaner::Swap;
 use super::index::Index;
 use super::progress::Mark;
@@ -73,6 +76,7 @@ pub fn encode(state: &State, swap: Option<&Swap>) -> Bytes {
         out.put_i64(tombstones.end_offset);
         out.put_u32(segment.offsets.size());
         out.put_u32(segment.times.size());
+        AbortIndex::encode(segment.aborts.as_deref(), &mut out);
     }
     state.epochs.encode(&mut out);
     state.producers.encode(&mut out);
@@ -154,6 +158,7 @@ fn decode_segment(bytes: &mut &[u8]) -> Result<Segment, TryGetError> {
     };
     segment.offsets = Index::of_offsets(bytes.try_get_u32()?);
     segment.times = Index::of_times(bytes.try_get_u32()?);
+    segment.aborts = AbortIndex::decode(bytes)?;
     segment.checkpointed = true;
     segment.checkpointed_size = segment.summary.size;
     Ok(segment)

@@ -34,13 +34,18 @@ pub struct Entry {
 pub enum Probe {
     Key(i64),
     Value(i64),
+    /// The entry that follows this one, or the first. The last if there is none.
+    After(Option<Entry>),
 }
 
 impl Probe {
-    fn reaches(self, entry: Entry) -> bool {
+    fn reaches(self, entry: Entry, width: usize) -> bool {
         match self {
             Probe::Key(key) => entry.key <= key,
             Probe::Value(value) => i64::from(entry.value) <= value,
+            Probe::After(before) => {
+                entry.end_bytes - width as u32 <= before.map_or(0, |it| it.end_bytes)
+            }
         }
     }
 }
@@ -68,6 +73,25 @@ impl Index {
             stored_bytes,
             pending: Vec::new(),
         }
+    }
+
+    /// For entries that the caller lays out and searches.
+    pub fn of_bytes(stored_bytes: u32) -> Index {
+        Index {
+            key_bytes: 0,
+            stored_bytes,
+            pending: Vec::new(),
+        }
+    }
+
+    pub fn push_bytes(&mut self, entry: &[u8]) {
+        self.pending.extend_from_slice(entry);
+    }
+
+    /// `None` if `position` is in the file.
+    pub fn pending_from(&self, position: u32) -> Option<&[u8]> {
+        let start = position.checked_sub(self.stored_bytes)?;
+        Some(self.pending.get(start as usize..).unwrap_or_default())
     }
 
     /// Keys are not negative, and ascend.
@@ -100,7 +124,10 @@ impl Index {
 
     /// Drops what follows `last`. True if the file has some of that.
     pub fn cut_after(&mut self, last: Option<Entry>) -> bool {
-        let size = last.map_or(0, |entry| entry.end_bytes);
+        self.cut_to(last.map_or(0, |entry| entry.end_bytes))
+    }
+
+    pub fn cut_to(&mut self, size: u32) -> bool {
         self.pending
             .truncate(size.saturating_sub(self.stored_bytes) as usize);
         let cuts_file = size < self.stored_bytes;
@@ -168,7 +195,7 @@ fn floor(entries: &[u8], position: u64, key_bytes: usize, probe: Probe) -> Optio
     let (mut low, mut high) = (0, entries.len() / width);
     while low < high {
         let middle = low.midpoint(high);
-        if probe.reaches(entry(middle)) {
+        if probe.reaches(entry(middle), width) {
             low = middle + 1;
         } else {
             high = middle;

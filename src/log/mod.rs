@@ -12,9 +12,11 @@
 //!
 //! Apart from those, it is *stored* once it is in the segment file and *synced* once that file is.
 
+mod aborts;
 mod append;
 mod checkpoint;
 mod cleaner;
+mod crowd;
 mod directory;
 mod disk;
 mod floor;
@@ -33,6 +35,7 @@ mod seek;
 mod segment;
 mod state;
 mod storage;
+mod transactions;
 mod truncate;
 mod upkeep;
 mod write_behind;
@@ -44,6 +47,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 pub use append::Appended;
+pub use crowd::SHARD_PRODUCERS_MAX;
 pub use directory::{Found, partition_dir, scan_partition_dirs, write_topic_id};
 pub use journal::journal_path;
 pub use read::Read;
@@ -137,6 +141,8 @@ impl Log {
     }
 
     fn new(storage: &Rc<Storage>, spec: LogSpec, state: State) -> Rc<Log> {
+        let producers = state.producers.len();
+        storage.crowd.note(producers, producers);
         Rc::new(Log {
             disk: storage.disk_of(&spec.dir),
             config: RefCell::new(spec.config.clone()),

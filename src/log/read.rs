@@ -4,16 +4,18 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::index::Probe;
+use super::index::{Entry, Probe};
 use super::progress::Mark;
 use super::segment::{FileKind, Segment};
 use super::{Log, LogError};
 use crate::io::{Handle, OpenMode, Slice, Slices};
+use crate::protocol::AbortedTransaction;
 use crate::records::{BatchHeader, HEADER_BYTES};
 
 /// How far a read may go.
 #[derive(Clone, Copy)]
 pub(super) enum Until {
+    Stable,
     Committed,
     Settled,
 }
@@ -29,16 +31,19 @@ pub struct Read {
     pub next_offset: Option<i64>,
     /// Offsets may be missing before and between the batches.
     pub has_gaps: bool,
+    /// Only [`Log::read_committed`] lists them.
+    pub aborted: Vec<AbortedTransaction>,
     /// Where the first batch lies in its segment.
     pub(super) position: u32,
 }
 
 impl Log {
     fn limit(&self, until: Until) -> Mark {
-        let progress = &self.state.borrow().progress;
+        let state = self.state.borrow();
         match until {
-            Until::Committed => progress.committed(),
-            Until::Settled => progress.settled(),
+            Until::Stable => state.last_stable(),
+            Until::Committed => state.progress.committed(),
+            Until::Settled => state.progress.settled(),
         }
     }
 
@@ -121,6 +126,16 @@ impl Log {
         let indexed =
             self.index_floor(base_offset, FileKind::OffsetIndex, Probe::Value(end.into()));
         let entry = indexed.await.ok()??;
+        let header = self.indexed_header(base_offset, entry).await?;
+        (self.rewrites() == rewrites).then_some((entry.value, header.base_offset()))
+    }
+
+    /// The header that an entry of the offset index points to, if the two agree.
+    pub(super) async fn indexed_header(
+        &self,
+        base_offset: i64,
+        entry: Entry,
+    ) -> Option<BatchHeader> {
         let file = self
             .file(base_offset, FileKind::Log, OpenMode::Existing)
             .await
@@ -132,9 +147,7 @@ impl Log {
             .await
             .ok()?;
         let header = BatchHeader::parse(&bytes).ok()?;
-        let is_true =
-            header.last_offset() == base_offset + entry.key && self.rewrites() == rewrites;
-        is_true.then_some((entry.value, header.base_offset()))
+        (header.last_offset() == base_offset + entry.key).then_some(header)
     }
 
     pub(super) async fn read_until(
@@ -188,7 +201,7 @@ impl Log {
         self.check_readable()?;
         let state = self.state.borrow();
         let start = match until {
-            Until::Committed => state.start_offset(),
+            Until::Stable | Until::Committed => state.start_offset(),
             Until::Settled => state.first_offset(),
         };
         let holds = (start..=state.end().offset).contains(&offset);
@@ -227,6 +240,7 @@ fn cut(
         records,
         first_batch_bytes: first.len(),
         has_gaps: segment.summary.has_gaps,
+        aborted: Vec::new(),
         position: first.start,
         next_offset: (end == limit.position).then_some(limit.offset),
     }

@@ -16,10 +16,10 @@ use super::progress::{Mark, Progress};
 use super::scanner::Scanner;
 use super::segment::{FileKind, Segment};
 use super::upkeep::Chore;
-use super::{JournalEntry, Log, LogSpec, State, Storage};
+use super::{JournalEntry, Log, LogSpec, State, Storage, transactions};
 use crate::io::{Handle, Io, Op, OpenMode};
 use crate::records::{BatchHeader, HEADER_BYTES};
-use crate::replica::Epochs;
+use crate::replica::{Epochs, Producers};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecoveryError {
@@ -132,7 +132,7 @@ impl<'a> Recovery<'a> {
         let Checkpoint {
             generation,
             committed,
-            segments: listed,
+            segments: mut listed,
             mut epochs,
             mut producers,
             floor,
@@ -146,17 +146,18 @@ impl<'a> Recovery<'a> {
             .last()
             .map_or(0, |segment| segment.summary.end_offset);
         let first_present = self.logs.keys().next().copied();
+        // Retention deletes from the front, and does not rewrite the checkpoint.
+        listed.retain(|segment| first_present.is_none_or(|first| segment.base_offset >= first));
+        let mut replayed = (!self.has_abort_indexes(&listed).await?).then(Producers::default);
         let mut segments = VecDeque::new();
         for segment in listed {
-            // Retention deletes from the front, and does not rewrite the checkpoint.
-            if first_present.is_none_or(|first| segment.base_offset >= first) {
-                segments.push_back(self.verify(segment).await?);
-            }
+            segments.push_back(self.verify(segment, replayed.as_mut()).await?);
         }
 
         // Batches that came and went since the checkpoint may have had any epochs.
         if segments.is_empty() && first_present != Some(synced) {
             epochs = Epochs::default();
+            producers.forget_transactions(first_present.unwrap_or(0));
         }
         let resume_at = segments
             .back()
@@ -194,11 +195,11 @@ impl<'a> Recovery<'a> {
             }
             let segment = segments.back_mut().expect("pushed above");
             let now_ms = self.io.wall_ms();
-            let on_batch = |header: &BatchHeader, offset| {
+            let on_batch = |segment: &mut Segment, header: &BatchHeader, body: &[u8]| {
                 let is_in_order = header.leader_epoch() >= epochs.last();
                 if is_in_order {
-                    epochs.note(header.leader_epoch(), offset);
-                    producers.apply(header, now_ms);
+                    epochs.note(header.leader_epoch(), segment.summary.end_offset);
+                    transactions::apply(&mut producers, segment, (header, body), now_ms);
                 }
                 is_in_order
             };
@@ -245,8 +246,30 @@ impl<'a> Recovery<'a> {
         })
     }
 
+    async fn has_abort_indexes(&self, segments: &[Segment]) -> io::Result<bool> {
+        for segment in segments {
+            let (key, Some(index)) = ((segment.base_offset, FileKind::AbortIndex), &segment.aborts)
+            else {
+                continue;
+            };
+            if self.indexes.get(&key) < Some(&index.file.size().into())
+                || !index
+                    .matches(self.io, &self.open(key.0, key.1).await?, key.0)
+                    .await?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Checks that a checkpointed segment is all there, and rebuilds its indexes if they are not.
-    async fn verify(&self, mut segment: Segment) -> Result<Segment, RecoveryError> {
+    /// An abort index depends on the segments before, so with `replayed` all are rebuilt.
+    async fn verify(
+        &self,
+        mut segment: Segment,
+        mut replayed: Option<&mut Producers>,
+    ) -> Result<Segment, RecoveryError> {
         let (base_offset, summary) = (segment.base_offset, segment.summary);
         let lost = || RecoveryError::LostData(FileKind::Log.file_name(base_offset));
         if self
@@ -262,17 +285,25 @@ impl<'a> Recovery<'a> {
                 .get(&(base_offset, kind))
                 .is_some_and(|len| *len >= size)
         };
-        if !FileKind::INDEXES.into_iter().all(is_whole) {
+        if replayed.is_some() || !FileKind::INDEXES.into_iter().all(is_whole) {
             tracing::info!(
                 "rebuilding the indexes of {:?}",
                 self.dir().join(FileKind::Log.file_name(base_offset))
             );
+            let aborts = segment.aborts.filter(|_| replayed.is_none());
             segment = Segment::new(base_offset, summary.created_ms);
+            segment.aborts = aborts;
             segment.summary.has_gaps = summary.has_gaps;
             segment.summary.tombstones = summary.tombstones;
             let file = self.open(base_offset, FileKind::Log).await?;
+            let on_batch = |segment: &mut Segment, header: &BatchHeader, body: &[u8]| {
+                if let Some(producers) = &mut replayed {
+                    transactions::apply(producers, segment, (header, body), 0);
+                }
+                true
+            };
             if self
-                .scan(&mut segment, &file, summary.size.into(), |_, _| true)
+                .scan(&mut segment, &file, summary.size.into(), on_batch)
                 .await?
                 != ScanEnd::Clean
             {
@@ -292,7 +323,7 @@ impl<'a> Recovery<'a> {
         &self,
         segment: &mut Segment,
         len: u64,
-        on_batch: impl FnMut(&BatchHeader, i64) -> bool,
+        on_batch: impl FnMut(&mut Segment, &BatchHeader, &[u8]) -> bool,
     ) -> io::Result<()> {
         if len > segment.summary.size.into() {
             let file = self.open(segment.base_offset, FileKind::Log).await?;
@@ -327,13 +358,13 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    /// `on_batch` sees each batch that is whole with the offset after the last, and may refuse it.
+    /// `on_batch` sees each batch that is whole before the segment does, and may refuse it.
     async fn scan(
         &self,
         segment: &mut Segment,
         file: &Handle,
         len: u64,
-        mut on_batch: impl FnMut(&BatchHeader, i64) -> bool,
+        mut on_batch: impl FnMut(&mut Segment, &BatchHeader, &[u8]) -> bool,
     ) -> io::Result<ScanEnd> {
         let mut scanner = Scanner::new(self.io, file.clone(), segment.summary.size.into()..len);
         let may_skip = segment.summary.has_gaps || self.may_have_gaps;
@@ -354,7 +385,8 @@ impl<'a> Recovery<'a> {
             let Some(batch) = scanner.peek(header.size()).await? else {
                 return Ok(ScanEnd::Partial);
             };
-            if !header.crc_matches(&batch[HEADER_BYTES..]) || !on_batch(&header, next) {
+            let body = &batch[HEADER_BYTES..];
+            if !header.crc_matches(body) || !on_batch(segment, &header, body) {
                 return Ok(ScanEnd::Invalid);
             }
             segment.add(
@@ -370,7 +402,7 @@ impl<'a> Recovery<'a> {
 
     /// Cuts off index entries from after the checkpoint. They have been made again from the batches.
     async fn trim_indexes(&mut self, segment: &mut Segment) -> io::Result<()> {
-        for kind in FileKind::INDEXES {
+        for kind in segment.index_kinds() {
             let (trusted, _) = segment.index(kind).pending();
             if self
                 .indexes

@@ -12,10 +12,7 @@ impl Log {
     /// Starts deleting the segments that are past retention, and forgets producers not seen since
     /// `producers_before_ms`.
     pub fn apply_retention(self: &Rc<Self>, producers_before_ms: i64) {
-        self.state
-            .borrow_mut()
-            .producers
-            .expire(producers_before_ms);
+        self.expire_producers(producers_before_ms);
         if self.expired_segments() > 0 {
             self.request(Chore::Retention);
         }

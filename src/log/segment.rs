@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::aborts::{AbortIndex, Outline};
 use super::index::{Entry, Index};
 use super::progress::Mark;
 use crate::config::LogConfig;
@@ -17,10 +18,17 @@ pub enum FileKind {
     Log,
     OffsetIndex,
     TimeIndex,
+    /// Only a segment that has aborted a transaction has one.
+    AbortIndex,
 }
 
 impl FileKind {
-    pub const ALL: [FileKind; 3] = [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::Log];
+    pub const ALL: [FileKind; 4] = [
+        FileKind::OffsetIndex,
+        FileKind::TimeIndex,
+        FileKind::AbortIndex,
+        FileKind::Log,
+    ];
     pub const INDEXES: [FileKind; 2] = [FileKind::OffsetIndex, FileKind::TimeIndex];
 
     fn extension(self) -> &'static str {
@@ -28,6 +36,7 @@ impl FileKind {
             FileKind::Log => "log",
             FileKind::OffsetIndex => "index",
             FileKind::TimeIndex => "timeindex",
+            FileKind::AbortIndex => "abortindex",
         }
     }
 
@@ -110,6 +119,7 @@ pub struct Rewind {
     pub times: Option<Entry>,
     /// The largest timestamp, and the last offset of the batch that has it.
     pub newest: (i64, i64),
+    pub aborts: Outline,
 }
 
 #[derive(Debug)]
@@ -118,6 +128,7 @@ pub struct Segment {
     pub summary: Summary,
     pub offsets: Index,
     pub times: Index,
+    pub aborts: Option<Box<AbortIndex>>,
     /// How much of it is in its file, or `None` if there is no file yet.
     pub stored: Option<u32>,
     /// Every batch that is not wholly in the file.
@@ -147,6 +158,7 @@ impl Segment {
             },
             offsets: Index::of_offsets(0),
             times: Index::of_times(0),
+            aborts: None,
             stored: None,
             tail: VecDeque::new(),
             checkpointed: false,
@@ -162,8 +174,14 @@ impl Segment {
         }
     }
 
+    pub fn index_kinds(&self) -> impl Iterator<Item = FileKind> + use<> {
+        let aborts = self.aborts.is_some().then_some(FileKind::AbortIndex);
+        FileKind::INDEXES.into_iter().chain(aborts)
+    }
+
     pub fn index(&mut self, kind: FileKind) -> &mut Index {
         match kind {
+            FileKind::AbortIndex => &mut self.aborts.as_mut().expect("it has one").file,
             FileKind::OffsetIndex => &mut self.offsets,
             FileKind::TimeIndex => &mut self.times,
             FileKind::Log => unreachable!("not an index"),
@@ -287,7 +305,8 @@ impl Segment {
         self.checkpointed_size = self.checkpointed_size.min(to.size);
         let cuts_log = self.stored > Some(to.size);
         self.stored = self.stored.min(Some(to.size));
-        cuts_log | self.offsets.cut_after(to.offsets) | self.times.cut_after(to.times)
+        let cuts_aborts = (self.aborts.as_mut()).is_some_and(|it| it.rewind(to.aborts.clone()));
+        cuts_log | cuts_aborts | self.offsets.cut_after(to.offsets) | self.times.cut_after(to.times)
     }
 
     /// Where the tail begins. Every batch below that is wholly in the file.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::Log;
+use super::crowd::Crowd;
 use super::disk::Disk;
 use super::journal::Journal;
 use super::open_files::OpenFiles;
@@ -33,6 +34,7 @@ pub struct Storage {
     disks: RefCell<Vec<Rc<Disk>>>,
     pub(super) writes: WorkQueue,
     pub(super) chores: WorkQueue,
+    pub crowd: Crowd,
     stopping: Cell<bool>,
     any_failed: Cell<bool>,
 }
@@ -46,6 +48,7 @@ impl Storage {
             disks: RefCell::default(),
             writes: WorkQueue::new(WRITERS),
             chores: WorkQueue::new(KEEPERS),
+            crowd: Crowd::default(),
             stopping: Cell::new(false),
             any_failed: Cell::new(false),
         })

@@ -109,12 +109,21 @@ impl Log {
     async fn cut_at(self: &Rc<Self>, offset: i64, must_be_durable: bool) -> Result<(), ChoreError> {
         let rewind = self.plan_rewind(offset).await?;
         let (base_offset, offset) = (rewind.base_offset, rewind.end_offset);
+        let can_truncate = self.producers().can_truncate(offset);
+        let replayed = match can_truncate {
+            true => None,
+            // As a rule only after an unclean election, since committed markers go.
+            false => Some(self.replay_producers(offset).await?),
+        };
         let (dropped, cuts_files) = self
             .rewrite(|state| {
                 let dropped = state.segments.split_off(state.segment_index(offset) + 1);
                 let cuts_files = state.active().rewind(&rewind);
                 state.epochs.truncate(offset);
-                state.producers.truncate(offset);
+                match replayed {
+                    Some(producers) => state.producers = producers,
+                    None => state.producers.truncate(offset),
+                }
                 state.floor.truncate(offset);
                 state.progress.on_truncated(state.end());
                 (stored_bases(dropped), cuts_files)
@@ -127,7 +136,8 @@ impl Log {
         self.checkpoint().await?;
         self.sync_dir(&self.spec.dir).await?;
         self.remove_segments(&dropped).await?;
-        for kind in FileKind::ALL {
+        let indexes = self.with_segment(base_offset, |segment| segment.index_kinds());
+        for kind in indexes.chain([FileKind::Log]) {
             let len = self.with_segment(base_offset, |segment| match kind {
                 FileKind::Log => segment.summary.size,
                 _ => segment.index(kind).size(),
@@ -189,6 +199,7 @@ impl Log {
             offsets,
             times,
             newest,
+            aborts: self.outline_before(base_offset, end_offset).await?,
         })
     }
 
@@ -198,6 +209,7 @@ impl Log {
         purge: i64,
         producers: Producers,
     ) -> Result<(), ChoreError> {
+        self.storage.crowd.note(producers.len(), producers.len());
         let dropped = self
             .rewrite(|state| {
                 let mut empty = State::empty(offset, self.io().wall_ms(), state.generation);

@@ -238,6 +238,7 @@ impl Log {
 
     /// Puts all that has been appended on the disk, in files that can be found after a power cut.
     async fn sync(self: &Rc<Self>) -> Result<(), ChoreError> {
+        let decided = self.state.borrow().decided_once_synced();
         let (end, unsynced) = self.state_of(|state| {
             let synced = state.progress.synced();
             let unsynced = state.segments.iter().rev().take_while(|segment| {
@@ -271,14 +272,17 @@ impl Log {
             self.sync_dir(&self.spec.dir).await?;
             self.upkeep.named_segment.set(Some(end.segment));
         }
-        self.advance(|state| state.progress.on_synced(end.offset));
+        self.advance(|state| {
+            state.progress.on_synced(end.offset);
+            state.producers.on_decided(decided);
+        });
         Ok(())
     }
 
-    /// Writes a segment's pending index entries, and gives the two files.
+    /// Writes a segment's pending index entries, and gives the files.
     async fn store_indexes(&self, base_offset: i64) -> Result<Vec<Handle>, ChoreError> {
         let mut files = Vec::new();
-        for kind in FileKind::INDEXES {
+        for kind in self.with_segment(base_offset, |segment| segment.index_kinds()) {
             let (position, entries) =
                 self.with_segment(base_offset, |segment| segment.index(kind).pending());
             let mode = if position == 0 {
@@ -319,6 +323,12 @@ impl Log {
             for file in self.store_indexes(*base_offset).await? {
                 self.sync_file(file).await?;
             }
+        }
+        // Without its name, the next start would have to read the whole log.
+        let has_aborts =
+            |(base_offset, _): &(i64, _)| self.with_segment(*base_offset, |it| it.aborts.is_some());
+        if changed.iter().any(has_aborts) {
+            self.sync_dir(&self.spec.dir).await?;
         }
         self.write_checkpoint(contents).await?;
         for (base_offset, summary) in changed {

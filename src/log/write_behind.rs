@@ -235,7 +235,7 @@ impl Log {
         self.disk.on_settled(range.len() as u64);
         let (completed, has_index_page) = self.with_segment(base_offset, |segment| {
             let has_page =
-                segment.offsets.has_a_page_pending() || segment.times.has_a_page_pending();
+                (segment.index_kinds()).any(|kind| segment.index(kind).has_a_page_pending());
             (segment.on_stored(range.end), has_page)
         });
         self.advance(|state| {

@@ -17,6 +17,10 @@ pub enum Rule {
     EligibleLeaders,
     /// A tombstone stays until every replica has compacted past it, and one that has not starts anew.
     KeepTombstonesForReplicas,
+    /// A truncation that takes a marker opens its transaction again.
+    UndoTruncatedMarkers,
+    /// A marker voids the verifications of its producer that are under way.
+    CancelVerifications,
 }
 
 #[cfg(not(test))]

@@ -23,13 +23,22 @@ pub struct FetchedPartition {
     pub index: i32,
     pub offsets: Result<PartitionOffsets, ResponseError>,
     pub records: Slices,
+    /// Those that overlap the records, by first offset.
+    pub aborted: Vec<AbortedTransaction>,
     /// From version 16.
     pub leader: Option<LeaderHint>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AbortedTransaction {
+    pub producer_id: i64,
+    pub first_offset: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PartitionOffsets {
     pub high_watermark: i64,
+    pub last_stable_offset: i64,
     pub log_start_offset: i64,
     /// Where the consumer should read instead.
     pub preferred_replica: Option<BrokerId>,
@@ -38,6 +47,14 @@ pub struct PartitionOffsets {
 }
 
 impl PartitionOffsets {
+    /// Where the records end that a consumer may get.
+    pub fn end(&self, is_read_committed: bool) -> i64 {
+        match is_read_committed {
+            true => self.last_stable_offset,
+            false => self.high_watermark,
+        }
+    }
+
     /// Whether the consumer has to do something else than wait for records here.
     pub fn is_redirection(&self) -> bool {
         self.preferred_replica.is_some() || self.diverging_epoch.is_some()
@@ -85,6 +102,7 @@ impl ResponseFrames {
         let mut out = self.writer(version >= FLEXIBLE_FROM);
         let offsets = partition.offsets.unwrap_or(PartitionOffsets {
             high_watermark: -1,
+            last_stable_offset: -1,
             log_start_offset: -1,
             preferred_replica: None,
             diverging_epoch: None,
@@ -93,8 +111,7 @@ impl ResponseFrames {
         out.bytes
             .put_i16(partition.offsets.err().map_or(0, |error| error.code()));
         out.bytes.put_i64(offsets.high_watermark);
-        let last_stable_offset = offsets.high_watermark;
-        out.bytes.put_i64(last_stable_offset);
+        out.bytes.put_i64(offsets.last_stable_offset);
         if version >= 5 {
             out.bytes.put_i64(offsets.log_start_offset);
         }
@@ -106,7 +123,12 @@ impl ResponseFrames {
                 ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId
             ),
         };
-        out.count(lists_aborted.then_some(0));
+        out.count(lists_aborted.then_some(partition.aborted.len()));
+        for aborted in &partition.aborted {
+            out.bytes.put_i64(aborted.producer_id);
+            out.bytes.put_i64(aborted.first_offset);
+            out.no_tagged_fields();
+        }
         if version >= 11 {
             out.bytes
                 .put_i32(offsets.preferred_replica.map_or(-1, |replica| replica.0));
@@ -129,7 +151,7 @@ impl ResponseFrames {
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
-    use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+    use kafka_protocol::messages::fetch_response::{self, FetchableTopicResponse, PartitionData};
     use kafka_protocol::messages::{ApiKey, FetchResponse, TopicName};
     use uuid::Uuid;
 
@@ -139,9 +161,13 @@ mod tests {
     #[test]
     fn a_response_has_the_bytes_that_the_generated_encoder_gives() {
         let records = Bytes::from(vec![9; 200]);
+        let aborted = fetch_response::AbortedTransaction::default()
+            .with_producer_id(3.into())
+            .with_first_offset(4);
         let good = PartitionData::default()
             .with_high_watermark(8)
-            .with_last_stable_offset(8)
+            .with_last_stable_offset(7)
+            .with_aborted_transactions(Some(vec![aborted]))
             .with_log_start_offset(2);
         let bad = PartitionData::default()
             .with_error_code(1)
@@ -166,11 +192,12 @@ mod tests {
         for version in 4..=18 {
             let offsets = Ok(PartitionOffsets {
                 high_watermark: 8,
+                last_stable_offset: 7,
                 log_start_offset: 2,
                 preferred_replica: None,
                 diverging_epoch: None,
             });
-            let partition = |name: &'static str, index, offsets, records: Bytes| {
+            let partition = |name: &'static str, index, offsets: Result<_, _>, records: Bytes| {
                 let id = TopicKey::Id(TopicId(Uuid::from_u128(name.len() as u128)));
                 let topic = if version >= 13 {
                     id
@@ -182,6 +209,10 @@ mod tests {
                     index,
                     offsets,
                     records: records.into(),
+                    aborted: Vec::from_iter(offsets.is_ok().then_some(AbortedTransaction {
+                        producer_id: 3,
+                        first_offset: 4,
+                    })),
                     leader: None,
                 }
             };

@@ -9,7 +9,7 @@ mod produce;
 mod pull;
 mod wire;
 
-pub use fetch::{FetchReply, FetchedPartition, PartitionOffsets};
+pub use fetch::{AbortedTransaction, FetchReply, FetchedPartition, PartitionOffsets};
 pub use header::{RequestHeader, ResponseFrames};
 pub use leaders::LeaderHint;
 pub use produce::{PRODUCE_ENTRIES_MAX, ProduceError, ProduceRequest, Produced};

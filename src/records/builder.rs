@@ -33,6 +33,8 @@ impl BatchBuilder {
             producer_id: -1,
             producer_epoch: -1,
             base_sequence: -1,
+            is_transactional: false,
+            is_control: false,
         };
         Self {
             compression,
@@ -43,10 +45,20 @@ impl BatchBuilder {
     }
 
     /// Makes this batch idempotent. Later batches continue the sequence unless this is called again.
+    /// A coordinator's batches have the sequence -1.
     pub fn producer(&mut self, id: i64, epoch: i16, base_sequence: i32) {
         self.batch.producer_id = id;
         self.batch.producer_epoch = epoch;
         self.batch.base_sequence = base_sequence;
+    }
+
+    /// For this batch and later ones.
+    pub fn transactional(&mut self, is_transactional: bool) {
+        self.batch.is_transactional = is_transactional;
+    }
+
+    pub(super) fn control(&mut self) {
+        (self.batch.is_transactional, self.batch.is_control) = (true, true);
     }
 
     #[inline]
@@ -105,7 +117,7 @@ impl BatchBuilder {
         };
         let batch = &mut self.batch;
         let header = BatchHeader::new(batch, self.compression, &body);
-        if header.has_producer_id() {
+        if header.has_producer_id() && batch.base_sequence >= 0 {
             batch.base_sequence = sequence_after(batch.base_sequence, batch.record_count);
         }
         batch.record_count = 0;

@@ -27,7 +27,7 @@ pub enum BatchError {
     UnknownCompression(u8),
     #[error("zstd needs Produce version 7 or later")]
     ZstdNotAllowed,
-    #[error("transactions are not supported")]
+    #[error("a transactional batch needs a request with a transactional id")]
     Transactional,
     #[error("the batch's base offset must be 0, but it is {0}")]
     BaseOffset(i64),

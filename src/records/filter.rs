@@ -72,8 +72,8 @@ impl<'a> OpenBatch<'a> {
     }
 
     /// Asks `keep` about each record, in order. What is left has the batch's offsets, leader epoch,
-    /// producer, codec and timestamp type. If it has a tombstone and no delete horizon yet, it is
-    /// stamped with `delete_horizon_ms`, which can make it larger than it was.
+    /// producer, codec and timestamp type. If it has a tombstone or a marker and no delete horizon
+    /// yet, it is stamped with `delete_horizon_ms`, which can make it larger than it was.
     pub fn retain(
         self,
         delete_horizon_ms: Option<i64>,
@@ -86,7 +86,8 @@ impl<'a> OpenBatch<'a> {
             return Ok(Retained::Nothing);
         }
         let mut rewritten = header;
-        let is_unstamped = kept.has_tombstone && header.delete_horizon_ms().is_none();
+        let expires = kept.has_tombstone || header.is_control();
+        let is_unstamped = expires && header.delete_horizon_ms().is_none();
         if let Some(horizon_ms) = delete_horizon_ms.filter(|_| is_unstamped) {
             out.stamped.clear();
             let shift = header.base_timestamp().wrapping_sub(horizon_ms);

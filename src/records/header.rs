@@ -52,6 +52,8 @@ pub(super) struct NewBatch {
     pub producer_id: i64,
     pub producer_epoch: i16,
     pub base_sequence: i32,
+    pub is_transactional: bool,
+    pub is_control: bool,
 }
 
 impl BatchHeader {
@@ -81,7 +83,9 @@ impl BatchHeader {
         let mut header = Self([0; HEADER_BYTES]);
         header.assign(0, -1);
         header.set(MAGIC, CURRENT_MAGIC.to_be_bytes());
-        header.set(FLAGS, [compression as u8]);
+        let transactional = u8::from(batch.is_transactional) * TRANSACTIONAL;
+        let control = u8::from(batch.is_control) * CONTROL;
+        header.set(FLAGS, [compression as u8 | transactional | control]);
         header.set(LAST_OFFSET_DELTA, (batch.record_count - 1).to_be_bytes());
         header.set(BASE_TIMESTAMP, batch.base_timestamp.to_be_bytes());
         header.set(PRODUCER_ID, batch.producer_id.to_be_bytes());
@@ -196,10 +200,21 @@ impl BatchHeader {
     }
 
     /// A batch with no body, which still holds this one's offsets and its producer's sequences.
+    /// It opens no transaction.
     pub fn emptied(mut self) -> Self {
+        if !self.is_control() {
+            self.0[FLAGS] &= !TRANSACTIONAL;
+        }
         self.0[FLAGS] &= !(COMPRESSION_MASK | DELETE_HORIZON);
         self.set(BASE_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
         self.set_records(0, self.max_timestamp(), &[]);
+        self
+    }
+
+    /// The header of the same committed records, which no longer depend on a marker.
+    pub fn without_transaction(mut self, body: &[u8]) -> Self {
+        self.0[FLAGS] &= !TRANSACTIONAL;
+        self.set_records(self.record_count(), self.max_timestamp(), body);
         self
     }
 
@@ -212,6 +227,8 @@ impl BatchHeader {
             producer_id: -1,
             producer_epoch: -1,
             base_sequence: -1,
+            is_transactional: false,
+            is_control: false,
         };
         let mut header = Self::new(&batch, Compression::None, &[]).emptied();
         header.assign(offsets.start, leader_epoch);

@@ -10,6 +10,7 @@ mod decoder;
 mod error;
 mod filter;
 mod header;
+mod marker;
 mod recompressor;
 mod record;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use decoder::Decoder;
 pub use error::{BatchError, RECORD_ERRORS_MAX, RecordFault};
 pub use filter::{BatchFilter, OpenBatch, Retained};
 pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches, sequence_after};
+pub use marker::Marker;
 pub use recompressor::Recompressor;
 pub use record::{Entry, Headers, Record};
 pub use validator::{Rules, Validator};

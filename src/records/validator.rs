@@ -26,6 +26,8 @@ pub struct Rules {
     pub requires_keys: bool,
     /// Produce allows zstd from version 7.
     pub zstd_allowed: bool,
+    /// The request names a transactional id.
+    pub allows_transactional: bool,
 }
 
 impl Rules {
@@ -109,7 +111,7 @@ impl Validator {
 fn only_batch(records: &[u8], rules: &Rules) -> Result<BatchHeader, BatchError> {
     let (batch, rest) = split_batch(records)?.ok_or(BatchError::Incomplete)?;
     let header = BatchHeader::parse_any_compression(batch)?;
-    if header.is_transactional() {
+    if header.is_transactional() && !rules.allows_transactional {
         return Err(BatchError::Transactional);
     }
     if !rules.zstd_allowed && header.known_compression()? == Compression::Zstd {

@@ -33,11 +33,11 @@ struct Partition {
 
 impl Partition {
     fn produce(&mut self, mut header: BatchHeader) -> Result<Verdict, SequenceError> {
-        let verdict = self.producers.check(&header, false)?;
+        let verdict = self.producers.check(&header, Terms::default())?;
         if verdict == Verdict::Append {
             header.assign(self.end_offset, 0);
             self.end_offset = header.last_offset() + 1;
-            self.producers.apply(&header, self.now_ms);
+            self.producers.apply(&header, &[], 0, self.now_ms);
         }
         Ok(verdict)
     }
@@ -79,7 +79,13 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old() {
 fn an_unknown_producer_starts_anywhere_unless_it_overtakes_a_refused_batch() {
     let mut partition = Partition::default();
     assert_eq!(
-        partition.producers.check(&batch(1, 0, 7, 1), true),
+        partition.producers.check(
+            &batch(1, 0, 7, 1),
+            Terms {
+                is_overtaking: true,
+                ..Terms::default()
+            }
+        ),
         out_of_order(7, 0)
     );
     assert_eq!(partition.produce(batch(-1, -1, -1, 1)), APPEND);
@@ -132,11 +138,34 @@ fn a_full_partition_turns_away_only_newcomers() {
     assert_eq!(partition.produce(batch(5, 0, 1, 1)), APPEND);
 
     let mut replayed = partition.producers.clone();
-    replayed.apply(&newcomer, 0);
+    replayed.apply(&newcomer, &[], 0, 0);
     assert_eq!(replayed.len(), PRODUCERS_MAX + 1);
 
     partition.producers.expire(1);
     assert_eq!(partition.produce(newcomer), APPEND);
+}
+
+#[test]
+fn a_crowded_shard_leaves_each_partition_a_few_producers() {
+    let mut partition = Partition::default();
+    let crowded = Terms {
+        is_crowded: true,
+        ..Terms::default()
+    };
+    for id in 0..PRODUCERS_ASSURED as i64 {
+        assert_eq!(
+            partition.producers.check(&batch(id, 0, 0, 1), crowded),
+            APPEND
+        );
+        assert_eq!(partition.produce(batch(id, 0, 0, 1)), APPEND);
+    }
+    let check = |id, sequence| {
+        partition
+            .producers
+            .check(&batch(id, 0, sequence, 1), crowded)
+    };
+    assert_eq!(check(1000, 0), Err(SequenceError::TooManyProducers));
+    assert_eq!(check(0, 1), APPEND);
 }
 
 fn snapshot(ids: impl Iterator<Item = i64>) -> (Producers, Vec<u8>) {
@@ -145,7 +174,7 @@ fn snapshot(ids: impl Iterator<Item = i64>) -> (Producers, Vec<u8>) {
         for sequence in 0..=id as i32 % 7 {
             let mut header = batch(id, id as i16, 3 * sequence, 3);
             header.assign(100 * id + i64::from(3 * sequence), 0);
-            producers.apply(&header, id);
+            producers.apply(&header, &[], 0, id);
         }
     }
     let mut bytes = Vec::new();
@@ -187,7 +216,11 @@ fn a_truncated_batch_is_no_duplicate_and_is_the_next_expected() {
     }
     for cut in [5, 2] {
         partition.producers.truncate(cut.into());
-        let check = |sequence| partition.producers.check(&batch(1, 0, sequence, 1), false);
+        let check = |sequence| {
+            partition
+                .producers
+                .check(&batch(1, 0, sequence, 1), Terms::default())
+        };
         assert_eq!(
             (check(cut), check(cut + 1)),
             (APPEND, out_of_order(cut + 1, cut))

@@ -24,10 +24,8 @@ struct Refusal {
 }
 
 impl Refusal {
-    fn precedes(&self, header: &BatchHeader, now_ms: i64) -> bool {
-        self.epoch == header.producer_epoch()
-            && self.sequence < header.base_sequence()
-            && now_ms - self.at_ms < KEPT_MS
+    fn precedes(&self, epoch: i16, sequence: i32, now_ms: i64) -> bool {
+        self.epoch == epoch && self.sequence < sequence && now_ms - self.at_ms < KEPT_MS
     }
 }
 
@@ -40,23 +38,24 @@ impl<K> Default for Refusals<K> {
 impl<K: Eq + Hash> Refusals<K> {
     /// The batch was refused with an error that its client retries.
     pub fn note(&mut self, key: K, header: &BatchHeader, now_ms: i64) {
-        if !header.has_producer_id() {
-            return;
+        if header.has_producer_id() && header.base_sequence() >= 0 {
+            let (epoch, sequence) = (header.producer_epoch(), header.base_sequence());
+            self.note_sequence((key, header.producer_id()), epoch, sequence, now_ms);
         }
+    }
+
+    /// Like [`Refusals::note`], by the key and the producer id.
+    pub fn note_sequence(&mut self, key: (K, i64), epoch: i16, sequence: i32, now_ms: i64) {
         if self.0.len() >= REFUSALS_MAX {
             self.0.clear();
         }
-        let key = (key, header.producer_id());
-        if !self
-            .0
-            .get(&key)
-            .is_some_and(|earlier| earlier.precedes(header, now_ms))
-        {
+        let earlier = self.0.get(&key);
+        if !earlier.is_some_and(|earlier| earlier.precedes(epoch, sequence, now_ms)) {
             self.0.insert(
                 key,
                 Refusal {
-                    epoch: header.producer_epoch(),
-                    sequence: header.base_sequence(),
+                    epoch,
+                    sequence,
                     at_ms: now_ms,
                 },
             );
@@ -74,10 +73,9 @@ impl<K: Eq + Hash> Refusals<K> {
             return false;
         }
         let key = (key(), header.producer_id());
-        let is_overtaking = self
-            .0
-            .get(&key)
-            .is_some_and(|refusal| refusal.precedes(header, now_ms));
+        let is_overtaking = self.0.get(&key).is_some_and(|refusal| {
+            refusal.precedes(header.producer_epoch(), header.base_sequence(), now_ms)
+        });
         if !is_overtaking && self.0.remove(&key).is_some() && self.0.is_empty() {
             self.0.shrink_to_fit();
         }

@@ -9,7 +9,7 @@ use crate::config::Side;
 use crate::log::LogError;
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, Rule};
 use crate::records::{BatchHeader, NO_TIMESTAMP, ValidBatch};
-use crate::replica::{Leadership, OwnLog};
+use crate::replica::{Leadership, OwnLog, Terms};
 
 /// The Java producer gives a request up after 30 s. Other clients send a first batch alone.
 const FIRST_BATCH_PATIENCE: Duration = Duration::from_secs(45);
@@ -42,9 +42,18 @@ impl Partition {
     /// `is_overtaking` says that an earlier batch of its producer was refused before it got here.
     pub fn append(
         self: &Rc<Self>,
-        mut batch: ValidBatch,
+        batch: ValidBatch,
         acks: Acks,
         is_overtaking: bool,
+    ) -> Result<Receipt, PartitionError> {
+        self.append_verified(batch, acks, is_overtaking, None)
+    }
+
+    pub(super) fn append_on(
+        self: &Rc<Self>,
+        mut batch: ValidBatch,
+        acks: Acks,
+        mut terms: Terms,
     ) -> Result<Receipt, PartitionError> {
         let (header, epoch, now_ms) = (
             *batch.header(),
@@ -56,7 +65,7 @@ impl Partition {
         if is_stamped {
             batch.set_append_time(now_ms);
         }
-        let is_overtaking = is_overtaking
+        terms.is_overtaking = terms.is_overtaking
             || self
                 .refusals
                 .borrow_mut()
@@ -70,7 +79,7 @@ impl Partition {
             Some(_) if self.may_lack_first_batch(&header) => Err(PartitionError::FirstBatchAwaited),
             Some(_) => self
                 .log
-                .append(batch, epoch, is_overtaking)
+                .append(batch, epoch, terms)
                 .map_err(PartitionError::Log),
         };
         if appended
@@ -106,7 +115,7 @@ impl Partition {
             .is_some_and(|at| self.shard.io.now() < at + FIRST_BATCH_PATIENCE)
             && header.has_producer_id()
             && header.base_sequence() > 0
-            && !self.log.knows_producer(header.producer_id())
+            && !self.log.producers().knows(header.producer_id())
     }
 
     /// Whether it has refused a producer for lack of space, and would still.

@@ -2,6 +2,7 @@
 //!
 //! Only its owner touches a partition. Other shards reach it with a call through the mesh.
 
+mod crowd;
 mod error;
 mod fetch;
 mod floor;
@@ -11,6 +12,7 @@ mod partition;
 mod routes;
 mod scatter;
 mod timers;
+mod transactions;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
@@ -24,6 +26,7 @@ pub use leading::{Acks, Receipt};
 pub use partition::{Following, Partition, Tap};
 pub use routes::{Route, Routes};
 pub use scatter::ByOwner;
+pub use transactions::Guard;
 
 use crate::config::{Config, Side, ThrottledReplicas};
 use crate::io::{Io, Mesh, Queue};

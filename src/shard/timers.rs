@@ -30,6 +30,7 @@ impl Shard {
         self.every(self.config.checkpoint_interval, async |partition| {
             partition.log.checkpoint_if_grown().await
         });
+        self.io.spawn_background(self.clone().thin_out_producers());
         if self.config.cleaner.is_enabled {
             self.io.spawn_background(self.clone().compact_logs());
         }

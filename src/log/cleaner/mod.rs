@@ -3,8 +3,12 @@
 //!
 //! It leaves gaps, but only inside segments and inside leader epochs: the last batch of each stays,
 //! if only as a header. So each segment still starts where the one before it ends.
+//!
+//! It removes aborted records and makes committed ones plain. Below the clean offset nothing depends
+//! on a marker, which can therefore go by the rules for a tombstone.
 
 mod key_map;
+mod outcomes;
 mod output;
 mod pass;
 mod plan;

@@ -11,6 +11,7 @@ use super::pass::Input;
 use super::swap::{Swap, staged_name};
 use crate::io::{Handle, OpenMode};
 use crate::log::Log;
+use crate::log::aborts::Abort;
 use crate::log::segment::{FileKind, Segment};
 use crate::records::BatchHeader;
 
@@ -120,6 +121,10 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    pub fn note_abort(&mut self, abort: Abort) {
+        self.segment.note_abort(abort);
+    }
+
     pub fn drop_batch(&mut self, header: &BatchHeader, position: Option<u64>) {
         self.dropped = Some((*header, position.filter(|_| header.record_count() == 0)));
     }
@@ -149,7 +154,7 @@ impl<'a> Output<'a> {
         log.io().sync(file).await?;
         let mut segment = std::mem::replace(&mut self.segment, Segment::new(base_offset, 0));
         segment.index_max_timestamp();
-        for kind in FileKind::INDEXES {
+        for kind in segment.index_kinds() {
             let (_, entries) = segment.index(kind).pending();
             segment.index(kind).on_stored(entries.len());
             let file = log.io().write_file(&self.path(kind), entries).await?;

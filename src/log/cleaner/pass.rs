@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::Halt;
 use super::key_map::KeyMap;
+use super::outcomes::Outcomes;
 use super::output::Output;
 use super::sieve::Sieve;
 use crate::io::OpenMode;
 use crate::log::Log;
+use crate::log::aborts::Abort;
 use crate::log::scanner::Scanner;
 use crate::log::seek::damaged;
 use crate::log::segment::{FileKind, Summary};
@@ -28,6 +30,7 @@ pub struct Pass<'a> {
     log: &'a Rc<Log>,
     /// What [`Log::rewrites`] gives unless the log has been truncated.
     rewrites: u64,
+    outcomes: Outcomes,
     work: usize,
     slice_end: Instant,
 }
@@ -64,6 +67,7 @@ impl<'a> Pass<'a> {
         Pass {
             log,
             rewrites: log.rewrites(),
+            outcomes: Outcomes::default(),
             work: 0,
             slice_end: log.io().now(),
         }
@@ -83,14 +87,16 @@ impl<'a> Pass<'a> {
             self.spend(WORK_PER_LOOK).await?;
         }
         let purge = log.floor().purge();
-        let mut sieve = Sieve::new(map, purge);
+        let mut sieve = Sieve::new(map, purge, log.producers().decided().is_some());
+        self.outcomes = Outcomes::default();
         self.map_keys(&mut sieve).await?;
 
         let (mut next, end) = (0, sieve.map.offsets().end);
         if !dirty.is_empty() {
             self.check()?;
             // The checkpoint that commits a swap has this too.
-            log.change_floor(|floor| floor.replace_below(end));
+            let markers_below = log.producers().decided().map_or(0, |it| it.markers_below);
+            log.change_floor(|floor| floor.replace_below(end.max(markers_below)));
         }
         while let Some(first) = self.input_at(next, end)? {
             let has_tombstones = log.with_segment(first.base_offset, |segment| {
@@ -136,6 +142,14 @@ impl<'a> Pass<'a> {
         self.spend(bytes + records * WORK_PER_RECORD).await
     }
 
+    async fn abort_of(&mut self, header: &BatchHeader) -> Result<Option<Abort>, Halt> {
+        let abort = self.outcomes.abort_of(self.log, header).await;
+        if header.is_transactional() {
+            self.check()?;
+        }
+        Ok(abort?)
+    }
+
     /// The segment that holds `offset`, or the first that retention has left, if that is below `end`.
     fn input_at(&self, offset: i64, end: i64) -> Result<Option<Input>, Halt> {
         self.check()?;
@@ -167,7 +181,8 @@ impl<'a> Pass<'a> {
             sieve.map.skip_to(next);
             while next < sieve.map.offsets().end.min(input.summary.end_offset) {
                 let (header, body) = peek_batch(&mut scanner, next, &input).await?;
-                sieve.map_keys(&header, body)?;
+                let abort = self.abort_of(&header).await?;
+                sieve.map_keys(&header, body, abort.is_some())?;
                 scanner.skip(header.size());
                 next = header.last_offset() + 1;
                 self.spend_on(&header, sieve).await?;
@@ -220,7 +235,14 @@ impl<'a> Pass<'a> {
         while next < input.summary.end_offset {
             let position = Some(scanner.position());
             let (header, body) = peek_batch(&mut scanner, next, input).await?;
-            let sifted = sieve.sift(&header, body, log.io().wall_ms(), retention_ms)?;
+            let abort = self.abort_of(&header).await?;
+            // Some of the records that it aborts may lie past the pass's end too.
+            let is_listed = header.is_control() && header.base_offset() >= sieve.map.offsets().end;
+            if let Some(abort) = abort.filter(|_| is_listed) {
+                output.note_abort(abort);
+            }
+            let times = (log.io().wall_ms(), retention_ms);
+            let sifted = sieve.sift(&header, body, abort.is_some(), times)?;
             let has_tombstone = sifted.has_tombstone;
             match sifted.retained {
                 Retained::Whole => output.keep(&header, body, position, has_tombstone).await?,
@@ -246,6 +268,6 @@ impl<'a> Pass<'a> {
     fn must_stay(&self, header: &BatchHeader) -> bool {
         let epoch = self.log.epoch_at(header.base_offset());
         epoch.is_some_and(|epoch| epoch.offset == header.last_offset() + 1)
-            || self.log.state.borrow().producers.remembers(header)
+            || self.log.producers().remembers(header)
     }
 }

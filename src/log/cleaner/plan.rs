@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::log::segment::Segment;
 use crate::log::upkeep::Chore;
 use crate::log::{Log, State};
+use crate::replica::Decided;
 
 pub struct Plan {
     /// The offsets whose keys are to be read. Empty if there are only tombstones to purge.
@@ -31,8 +32,24 @@ impl State {
     }
 
     /// An old value may go only for a record that neither an election nor a power cut can take.
+    /// The same goes for the marker that decides on the record.
     pub(super) fn stable_offset(&self) -> i64 {
-        self.progress.committed().offset.min(self.progress.synced())
+        let decided = self.producers.decided().map_or(i64::MAX, |it| it.below);
+        self.progress
+            .committed()
+            .offset
+            .min(self.progress.synced())
+            .min(decided)
+    }
+
+    /// Whether a sync would let more of the closed segments be compacted.
+    fn awaits_sync(&self) -> bool {
+        let decidable = self.decided_once_synced().below;
+        let gains = |now: Decided| {
+            self.closed()
+                .any(|it| (now.below + 1..=decidable).contains(&it.summary.end_offset))
+        };
+        self.progress.synced() < self.end().segment || self.producers.decided().is_some_and(gains)
     }
 }
 
@@ -54,7 +71,7 @@ impl Log {
         }
         if self.must_roll_to_compact() {
             self.finish(Chore::Roll).await;
-        } else if self.state_of(|state| state.progress.synced() < state.end().segment) {
+        } else if self.state_of(|state| state.awaits_sync()) {
             self.request(Chore::Checkpoint);
         }
         self.plan_compaction().map(|plan| plan.dirty_ratio)

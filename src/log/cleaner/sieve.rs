@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rustc_hash::FxHashSet;
+
 use super::key_map::{KeyMap, Probe};
 use crate::log::seek::damaged;
 use crate::records::{BatchFilter, BatchHeader, Retained};
@@ -10,6 +12,8 @@ pub struct Sieve {
     pub map: KeyMap,
     /// Expired tombstones below this offset go.
     purge: i64,
+    /// The producers of which records have been kept since their last marker, if the log has markers.
+    unmarked: Option<FxHashSet<i64>>,
     filter: BatchFilter,
     bytes_counted: u64,
     probes: Vec<Probe>,
@@ -41,11 +45,37 @@ fn check(header: &BatchHeader, body: &[u8]) -> io::Result<()> {
     }
 }
 
+/// Notes what is left of a batch that was not aborted, and takes that out of its transaction.
+fn commit<'a>(
+    unmarked: &mut Option<FxHashSet<i64>>,
+    header: &BatchHeader,
+    body: &'a [u8],
+    retained: Retained<'a>,
+) -> io::Result<Retained<'a>> {
+    let (kept, kept_body) = match retained {
+        Retained::Nothing => return Ok(retained),
+        Retained::Whole => (*header, body),
+        Retained::Rewritten(header, body) => (header, body),
+    };
+    if let Some(unmarked) = unmarked.as_mut().filter(|_| header.has_producer_id()) {
+        unmarked.insert(header.producer_id());
+    }
+    if !header.is_transactional() {
+        return Ok(retained);
+    }
+    check(&kept, kept_body)?;
+    Ok(Retained::Rewritten(
+        kept.without_transaction(kept_body),
+        kept_body,
+    ))
+}
+
 impl Sieve {
-    pub fn new(map: KeyMap, purge: i64) -> Sieve {
+    pub fn new(map: KeyMap, purge: i64, has_transactions: bool) -> Sieve {
         Sieve {
             map,
             purge,
+            unmarked: has_transactions.then(FxHashSet::default),
             filter: BatchFilter::default(),
             bytes_counted: 0,
             probes: Vec::new(),
@@ -59,9 +89,14 @@ impl Sieve {
         (total - std::mem::replace(&mut self.bytes_counted, total)) as usize
     }
 
-    pub fn map_keys(&mut self, header: &BatchHeader, body: &[u8]) -> io::Result<()> {
+    pub fn map_keys(
+        &mut self,
+        header: &BatchHeader,
+        body: &[u8],
+        is_aborted: bool,
+    ) -> io::Result<()> {
         check(header, body)?;
-        if header.record_count() == 0 || header.is_control() {
+        if header.record_count() == 0 || header.is_control() || is_aborted {
             self.map.skip_to(header.last_offset() + 1);
         } else {
             self.map.skip_to(header.base_offset());
@@ -80,20 +115,33 @@ impl Sieve {
         &'a mut self,
         header: &BatchHeader,
         body: &'a [u8],
-        now_ms: i64,
-        delete_retention_ms: i64,
+        is_aborted: bool,
+        (now_ms, delete_retention_ms): (i64, i64),
     ) -> io::Result<Sifted<'a>> {
         let (map, mapped) = (&self.map, self.map.offsets());
         let offsets = header.base_offset()..header.last_offset() + 1;
-        if offsets.start >= mapped.end || header.is_control() {
+        let is_expired = offsets.end <= self.purge
+            && (header.delete_horizon_ms()).is_some_and(|horizon_ms| horizon_ms <= now_ms);
+        // A tombstone's time starts only when the values that it deletes go.
+        let horizon_ms = now_ms.saturating_add(delete_retention_ms);
+        let horizon_ms = (offsets.end <= mapped.end).then_some(horizon_ms);
+        if offsets.start >= mapped.end {
             return Ok(Retained::Whole.into());
-        } else if header.record_count() == 0 {
+        } else if header.is_control() {
+            // A pass with no keys does not see every segment.
+            return self.sift_marker(
+                header,
+                body,
+                is_expired,
+                horizon_ms.filter(|_| !mapped.is_empty()),
+            );
+        } else if header.record_count() == 0 || is_aborted {
             return Ok(Retained::Nothing.into());
         } else if offsets.start >= mapped.start && offsets.end <= mapped.end {
             match map.count_latest(offsets.clone()) {
                 (0, _) => return Ok(Retained::Nothing.into()),
                 (count, false) if count == header.record_count() as u32 => {
-                    return Ok(Retained::Whole.into());
+                    return Ok(commit(&mut self.unmarked, header, body, Retained::Whole)?.into());
                 }
                 _ => {}
             }
@@ -109,11 +157,6 @@ impl Sieve {
             map.look_up(&self.probes, &mut self.is_replaced);
         }
         let mut is_replaced = self.is_replaced.iter();
-        let is_expired = offsets.end <= self.purge
-            && (header.delete_horizon_ms()).is_some_and(|horizon_ms| horizon_ms <= now_ms);
-        // A tombstone's time starts only when the values that it deletes go.
-        let horizon_ms = now_ms.saturating_add(delete_retention_ms);
-        let horizon_ms = (offsets.end <= mapped.end).then_some(horizon_ms);
         let mut has_tombstone = false;
         let retained = open.retain(horizon_ms, |entry| {
             let is_latest = match entry.offset {
@@ -126,8 +169,30 @@ impl Sieve {
             is_kept
         });
         Ok(Sifted {
-            retained: retained.map_err(damaged)?,
+            retained: commit(&mut self.unmarked, header, body, retained.map_err(damaged)?)?,
             has_tombstone,
+        })
+    }
+
+    /// As in Kafka, a marker's time starts once its transaction has no records left.
+    fn sift_marker<'a>(
+        &'a mut self,
+        header: &BatchHeader,
+        body: &'a [u8],
+        is_expired: bool,
+        horizon_ms: Option<i64>,
+    ) -> io::Result<Sifted<'a>> {
+        let has_records =
+            (self.unmarked.as_mut()).is_some_and(|it| it.remove(&header.producer_id()));
+        if header.record_count() == 0 || is_expired {
+            return Ok(Retained::Nothing.into());
+        }
+        check(header, body)?;
+        let open = self.filter.open(header, body).map_err(damaged)?;
+        let retained = open.retain(horizon_ms.filter(|_| !has_records), |_| true);
+        Ok(Sifted {
+            retained: retained.map_err(damaged)?,
+            has_tombstone: true,
         })
     }
 }

@@ -95,6 +95,8 @@ impl Log {
     async fn complete(&self, swap: Swap, dir: Handle) -> io::Result<()> {
         self.io().sync(dir).await?;
         let (base_offset, token) = (swap.segment.base_offset, swap.token);
+        let indexes = swap.segment.index_kinds();
+        let has_aborts = swap.segment.aborts.is_some();
         self.state_of(|state| {
             let index = state.segment_index(base_offset);
             state.segments.drain(index + 1..index + swap.replaced.len());
@@ -106,7 +108,12 @@ impl Log {
         self.close_files(base_offset);
         self.cleaning.renaming.set(Some(base_offset));
         let renamed = async {
-            for kind in FileKind::ALL {
+            if !has_aborts {
+                self.io()
+                    .unlink(&self.path(base_offset, FileKind::AbortIndex))
+                    .await?;
+            }
+            for kind in indexes.chain([FileKind::Log]) {
                 let staged = self.spec.dir.join(staged_name(base_offset, kind, token));
                 (self.io().rename(&staged, &self.path(base_offset, kind))).await?;
             }

@@ -22,6 +22,7 @@ const RULES: Rules = Rules {
     log_append_time: false,
     requires_keys: false,
     zstd_allowed: true,
+    allows_transactional: false,
 };
 
 // Field positions, written out again so that the tests do not trust the code's own.

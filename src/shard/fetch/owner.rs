@@ -21,6 +21,7 @@ pub struct ReadOrder {
     pub last_fetched_epoch: Option<i32>,
     pub offset: i64,
     pub max_bytes: usize,
+    pub is_read_committed: bool,
     /// The consumer's, if it may be sent to a follower there.
     pub rack: Option<Arc<str>>,
 }
@@ -95,6 +96,7 @@ async fn read_one(
         preferred_replica,
         diverging_epoch,
         high_watermark: log.committed_offset(),
+        last_stable_offset: log.last_stable_offset(),
         log_start_offset: log.start_offset(),
     };
     if let Some(epoch) = order.last_fetched_epoch {
@@ -116,6 +118,9 @@ async fn read_one(
         partition.leader_epoch(),
     );
     let mut read = match max_bytes {
+        Some(max_bytes) if order.is_read_committed => {
+            log.read_committed(order.offset, max_bytes).await
+        }
         Some(max_bytes) => log.read(order.offset, max_bytes).await,
         None => log.check_holds(order.offset).map(|()| Read::default()),
     };

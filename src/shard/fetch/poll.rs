@@ -114,6 +114,7 @@ impl FetchSet {
                         owner,
                         ReadOrder {
                             rack: limits.rack.clone(),
+                            is_read_committed: self.is_read_committed,
                             watch,
                             id,
                             leader_epoch,
@@ -144,7 +145,7 @@ impl FetchSet {
                     .outcome
                     .as_ref()
                     .map_or(true, |(offsets, read)| match read.next_offset {
-                        Some(next_offset) => next_offset < offsets.high_watermark,
+                        Some(next_offset) => next_offset < offsets.end(self.is_read_committed),
                         None => read.records.is_empty(),
                     });
             self.note(tally, result.slot, result.outcome);
@@ -169,9 +170,9 @@ impl FetchSet {
             tally.holding.push(key);
             tally.bytes += read.records.len();
         }
-        slot.quiet_at = read
-            .next_offset
-            .filter(|next| offsets.is_ok_and(|offsets| *next >= offsets.high_watermark));
+        slot.quiet_at = read.next_offset.filter(|next| {
+            offsets.is_ok_and(|offsets| *next >= offsets.end(self.is_read_committed))
+        });
         let counted_bytes = slot.found.as_ref().map_or(0, |found| found.counted_bytes);
         slot.found = Some(Found {
             offsets,
@@ -188,7 +189,7 @@ impl FetchSet {
             let turn = self.take_turn();
             let slot = &mut self.slots[key as usize];
             let Found { offsets, read, .. } = slot.found.take().expect("it was touched");
-            let mut records = read.records;
+            let (mut records, mut aborted) = (read.records, read.aborted);
             // The first batch goes out whatever its size, so that a consumer can always go on.
             let limit = slot.wanted.max_bytes.min(max_bytes.saturating_sub(bytes));
             records.truncate(match bytes {
@@ -197,7 +198,9 @@ impl FetchSet {
                 _ => limit,
             });
             bytes += records.len();
-            if !records.is_empty() {
+            if records.is_empty() {
+                aborted.clear();
+            } else {
                 slot.turn = turn;
             }
             let reported = std::mem::replace(&mut slot.reported, offsets.ok());
@@ -214,6 +217,7 @@ impl FetchSet {
                     index,
                     offsets,
                     records,
+                    aborted,
                 });
             }
             if slot.unread().is_some() {

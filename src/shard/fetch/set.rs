@@ -75,6 +75,7 @@ pub struct FetchSet {
     pub(super) due: Vec<u32>,
     next_turn: u64,
     has_long_name: bool,
+    pub(super) is_read_committed: bool,
 }
 
 impl FetchSet {
@@ -89,6 +90,7 @@ impl FetchSet {
             due: Vec::new(),
             next_turn: 0,
             has_long_name: false,
+            is_read_committed: false,
         }
     }
 
@@ -101,6 +103,14 @@ impl FetchSet {
         self.has_long_name
             || self.slots.len()
                 > self.shard.route_table().partition_count() + UNKNOWN_PARTITIONS_MAX
+    }
+
+    /// Each request of a session names its isolation level anew.
+    pub fn set_read_committed(&mut self, is_read_committed: bool) {
+        if std::mem::replace(&mut self.is_read_committed, is_read_committed) != is_read_committed {
+            let keys = self.slots.iter().map(|(key, _)| key as u32);
+            self.woken.slots.borrow_mut().extend(keys);
+        }
     }
 
     /// Makes it hold just these, in this order, and report on all of them.
