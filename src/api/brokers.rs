@@ -8,9 +8,6 @@ use kafka_protocol::protocol::StrBytes;
 use super::Node;
 use crate::metadata::{BrokerId, BrokerStatus, Endpoint, PartitionState};
 
-/// With no authorizer, every operation is allowed. Each bit is one of Kafka's `AclOperation` codes.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-
 pub(super) struct Broker {
     pub id: BrokerId,
     pub host: StrBytes,

@@ -124,7 +124,7 @@ impl Connection<'_> {
             let request = ProduceRequest::decode(header.version, bytes).with_context(describe)?;
             self.produces.push_back(
                 self.producer
-                    .start(&self.node, header, request, permit)
+                    .start(&self.node, &self.caller, header, request, permit)
                     .await,
             );
             return Ok(());
@@ -168,10 +168,12 @@ impl Connection<'_> {
             drop((client_id, body));
             let reply = self
                 .inbound
-                .while_open(
-                    self.fetcher
-                        .handle(&self.node.shard, header.version, request),
-                )
+                .while_open(self.fetcher.handle(
+                    &self.node.shard,
+                    &self.caller,
+                    header.version,
+                    request,
+                ))
                 .await?;
             self.out.push_fetch(&header, reply);
             return Ok(());

@@ -4,7 +4,7 @@ use kafka_protocol::messages::consumer_group_describe_response::{DescribedGroup,
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
 use super::Context;
-use super::groups::{GROUP_OPERATIONS, ask_each};
+use super::groups::ask_each;
 use crate::group::DescribeConsumer;
 
 pub(super) async fn handle(
@@ -13,12 +13,7 @@ pub(super) async fn handle(
 ) -> ConsumerGroupDescribeResponse {
     let asked = request.group_ids.into_iter().map(DescribeConsumer);
     let size = |group: &DescribedGroup| group.members.iter().map(member_size).sum();
-    let mut groups = ask_each(&cx.node.shard, asked, size).await;
-    if request.include_authorized_operations {
-        for group in groups.iter_mut().filter(|group| group.error_code == 0) {
-            group.authorized_operations = GROUP_OPERATIONS;
-        }
-    }
+    let groups = ask_each(&cx.node.shard, asked, size).await;
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }
 

@@ -21,6 +21,7 @@ pub(super) async fn handle(
     let client = Client {
         id: cx.client_id,
         host: cx.caller.address.ip(),
+        principal: cx.caller.principal.clone(),
     };
     coordinator::ask(shard, ConsumerHeartbeat { request, client }).await
 }

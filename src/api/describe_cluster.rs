@@ -5,7 +5,7 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::Context;
-use super::brokers::{Brokers, CLUSTER_OPERATIONS};
+use super::brokers::Brokers;
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
@@ -14,7 +14,7 @@ pub(super) async fn handle(
     cx: Context,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
-    let mut response = DescribeClusterResponse::default();
+    let response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKER_ENDPOINT {
         let error = match request.endpoint_type {
             CONTROLLER_ENDPOINT => ResponseError::MismatchedEndpointType,
@@ -23,9 +23,6 @@ pub(super) async fn handle(
         return response
             .with_error_code(error.code())
             .with_error_message(Some("This cluster has only broker endpoints.".into()));
-    }
-    if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
     let brokers = Brokers::of(&cx.node);
     let wanted =

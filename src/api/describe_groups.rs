@@ -4,18 +4,13 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::Context;
-use super::groups::{GROUP_OPERATIONS, ask_each};
+use super::groups::ask_each;
 use crate::group::Describe;
 
 pub(super) async fn handle(cx: Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let version = cx.version;
     let asked = (request.groups.into_iter()).map(|group_id| Describe { group_id, version });
-    let mut groups = ask_each(&cx.node.shard, asked, size).await;
-    if request.include_authorized_operations {
-        for group in groups.iter_mut().filter(|group| group.error_code == 0) {
-            group.authorized_operations = GROUP_OPERATIONS;
-        }
-    }
+    let groups = ask_each(&cx.node.shard, asked, size).await;
     DescribeGroupsResponse::default().with_groups(groups)
 }
 

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPart
 
 use super::Context;
 use super::brokers::Brokers;
-use super::topics::{TOPIC_OPERATIONS, TOPICS_MAX, wire_brokers, wire_name};
+use super::topics::{TOPICS_MAX, wire_brokers, wire_name};
 use crate::metadata::{PartitionState, TopicName};
 use crate::shard::Routes;
 
@@ -52,7 +52,6 @@ pub(super) async fn handle(
                 .with_is_internal(valid.is_internal()),
             Err(_) => named(name, ResponseError::InvalidTopicException.code()),
         };
-        described.topic_authorized_operations = TOPIC_OPERATIONS;
         let mut next = None;
         if let Some(route) = routes.by_name(name) {
             let rest = route.topic.partitions.get(start as usize..);

@@ -11,6 +11,8 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 use uuid::Uuid;
 
 use super::leader_hint::leader_hint;
+use super::rules;
+use crate::access::Caller;
 use crate::metadata::TopicId;
 use crate::protocol::{FetchReply, TopicKey};
 use crate::shard::{FetchLimits, FetchSet, Shard, Wanted};
@@ -26,10 +28,16 @@ const FINAL_EPOCH: i32 = -1;
 
 /// What a connection keeps between its fetches.
 #[derive(Default)]
-pub(super) struct Fetcher {
+struct Sets {
     session: Option<Session>,
     /// Clients without sessions tend to ask for the same partitions again.
     sessionless: Option<FetchSet>,
+}
+
+#[derive(Default)]
+pub(super) struct Fetcher {
+    rule: rules::Fetch,
+    sets: Sets,
 }
 
 struct Session {
@@ -43,9 +51,16 @@ impl Fetcher {
     pub async fn handle(
         &mut self,
         shard: &Rc<Shard>,
+        caller: &Rc<Caller>,
         version: i16,
         request: FetchRequest,
     ) -> FetchReply {
+        let Fetcher { rule, sets } = self;
+        if rule.begin(shard, caller, &request)
+            && let Some(session) = &mut sets.session
+        {
+            session.set.reconsider();
+        }
         let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
         let max_bytes = size(request.max_bytes)
             .min(shard.config.fetch_max_bytes)
@@ -58,7 +73,7 @@ impl Fetcher {
             deadline: shard.io.now() + Duration::from_millis(size(request.max_wait_ms) as u64),
         };
         let is_read_committed = request.isolation_level == READ_COMMITTED;
-        let (session_id, set) = match self.prepare(shard, version >= TOPIC_IDS_FROM, request) {
+        let (session_id, set) = match sets.prepare(shard, version >= TOPIC_IDS_FROM, request) {
             Ok(prepared) => prepared,
             Err(error) => {
                 return FetchReply {
@@ -72,7 +87,9 @@ impl Fetcher {
         if is_oversized {
             limits.min_bytes = 0;
         }
-        let mut partitions = set.fetch(limits).await;
+        let mut partitions = set
+            .fetch(limits, &mut |topic| rule.check(shard, topic))
+            .await;
         for partition in partitions
             .iter_mut()
             .filter(|_| version >= LEADER_HINTS_FROM)
@@ -82,7 +99,7 @@ impl Fetcher {
                 .and_then(|error| leader_hint(shard, &partition.topic, partition.index, error));
         }
         if is_oversized {
-            self.sessionless = None;
+            sets.sessionless = None;
         }
         FetchReply {
             error: None,
@@ -91,7 +108,9 @@ impl Fetcher {
             partitions,
         }
     }
+}
 
+impl Sets {
     /// The set that the request is about, brought up to date, and its session's id or zero.
     fn prepare(
         &mut self,

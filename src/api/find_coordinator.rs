@@ -14,9 +14,9 @@ use crate::controller::Refusal;
 use crate::group::partition_for;
 use crate::metadata::{OFFSETS_TOPIC, Topic};
 
-const BATCHED_VERSION: i16 = 4;
-const GROUP_KEY_TYPE: i8 = 0;
-const TRANSACTION_KEY_TYPE: i8 = 1;
+pub(super) const BATCHED_VERSION: i16 = 4;
+pub(super) const GROUP_KEY_TYPE: i8 = 0;
+pub(super) const TRANSACTION_KEY_TYPE: i8 = 1;
 
 /// Keys in one request. Past this, the reply names only the first, and refuses it.
 const KEYS_MAX: usize = 100_000;

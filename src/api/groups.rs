@@ -10,9 +10,6 @@ use crate::shard::Shard;
 /// Groups answered before the shard's other work gets a turn.
 const GROUPS_PER_TURN: usize = 64;
 
-/// Read, delete, describe, and describe and alter settings: with no authorizer, all that there are.
-pub(super) const GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
-
 /// A short request can ask for the same large answer many times over, so their `size` is counted.
 pub(super) async fn ask_each<R: Exchange>(
     shard: &Shard,

@@ -7,7 +7,7 @@ use super::Context;
 use crate::coordinator;
 use crate::group::{Client, Join};
 
-const NULL_PROTOCOL_VERSION: i16 = 7;
+pub(super) const NULL_PROTOCOL_VERSION: i16 = 7;
 
 pub(super) async fn handle(cx: Context, request: JoinGroupRequest) -> JoinGroupResponse {
     let join = Join {
@@ -16,6 +16,7 @@ pub(super) async fn handle(cx: Context, request: JoinGroupRequest) -> JoinGroupR
         client: Client {
             id: cx.client_id,
             host: cx.caller.address.ip(),
+            principal: cx.caller.principal.clone(),
         },
         nonce: Uuid::new_v4(),
     };

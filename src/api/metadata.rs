@@ -10,8 +10,8 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse};
 
-use super::brokers::{Brokers, CLUSTER_OPERATIONS};
-use super::topics::{TOPIC_OPERATIONS, TOPICS_MAX, wire_brokers, wire_name};
+use super::brokers::Brokers;
+use super::topics::{TOPICS_MAX, wire_brokers, wire_name};
 use super::{Context, Node};
 use crate::metadata::{BrokerId, PartitionState, Topic, TopicId, TopicName};
 
@@ -28,7 +28,7 @@ pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataRes
     let asked = request
         .topics
         .filter(|topics| cx.version > 0 || !topics.is_empty());
-    let mut topics = match asked.map(|asked| look_up(view, &asked)) {
+    let topics = match asked.map(|asked| look_up(view, &asked)) {
         None => all_topics(view),
         Some(Ok(topics)) => topics,
         Some(Err(Refused(topics))) => {
@@ -44,16 +44,7 @@ pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataRes
         let names = missing.filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
         node.auto_creator.create(node, names).await;
     }
-    if request.include_topic_authorized_operations {
-        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
-            topic.topic_authorized_operations = TOPIC_OPERATIONS;
-        }
-    }
-    let mut response = describe_cluster(view).with_topics(topics);
-    if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
-    }
-    response
+    describe_cluster(view).with_topics(topics)
 }
 
 /// The cluster as one request sees it.

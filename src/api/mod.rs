@@ -1,5 +1,6 @@
 //! Kafka's APIs: one file for each, one table of versions, and the loop that serves a connection.
 
+mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
@@ -9,11 +10,14 @@ mod configs;
 mod connection;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -41,6 +45,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod recompression;
+mod rules;
 mod sync_group;
 mod table;
 mod topics;

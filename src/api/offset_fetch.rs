@@ -13,7 +13,7 @@ use super::Context;
 use super::groups::ask_each;
 use crate::group::Fetch;
 
-const BATCHED_VERSION: i16 = 8;
+pub(super) const BATCHED_VERSION: i16 = 8;
 
 pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version >= BATCHED_VERSION {

@@ -14,6 +14,8 @@ use rustc_hash::FxBuildHasher;
 use super::Node;
 use super::leader_hint::leader_hint;
 use super::recompression::Target;
+use super::rules;
+use crate::access::Caller;
 use crate::io::ShardId;
 use crate::metadata::PartitionId;
 use crate::net::Permit;
@@ -65,21 +67,25 @@ pub(super) struct Outcome {
 pub(super) struct Producer {
     /// Batches that never reached their partitions, and will be retried. A topic is keyed by its hash.
     refusals: Refusals<(u64, i32)>,
+    rule: rules::Produce,
 }
 
 impl Producer {
     pub async fn start(
         &mut self,
         node: &Node,
+        caller: &Rc<Caller>,
         header: RequestHeader,
         request: ProduceRequest,
         permit: Option<Permit>,
     ) -> Pending {
+        self.rule.begin(&node.shard, caller, &request);
         let ProduceRequest {
             acks,
             timeout_ms,
             topics,
             partitions: batches,
+            ..
         } = request;
         let mut partitions = Vec::with_capacity(batches.len());
         let mut appends = ByOwner::new(&node.shard.mesh, batches.len());
@@ -157,8 +163,8 @@ impl Producer {
     ) -> Result<Checked, Box<ProduceError>> {
         let (routes, now_ms) = (node.shard.route_table(), node.shard.io.wall_ms());
         let key = || refusal_key(topic, index);
-        let found = routes
-            .find(topic)
+        let found = (self.rule.check(&node.shard, topic))
+            .and_then(|()| routes.find(topic))
             .and_then(|route| Ok((route, route.locate(index)?)));
         let (route, (owner, id)) = found.map_err(|code| {
             if let Ok(header) = BatchHeader::parse(&records) {

@@ -4,19 +4,23 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::{Decodable, Encodable};
+use kafka_protocol::protocol::Request;
 
 use super::Context;
+use super::rules::{self, Gate};
 use crate::protocol::{RequestHeader, ResponseFrames};
 
-/// Each line names the module whose `handle` serves the API. The connection itself calls those of
-/// the first group, since they use its state.
+/// Each line names the module whose `handle` serves the API, and the function in [`rules`] through
+/// which alone it is called. The connection itself serves those of the first group, since they use
+/// its state, and their rules are types named after them.
 macro_rules! apis {
     ($($own:ident $own_versions:expr;)* => $($key:ident $versions:expr, $module:ident;)*) => {
         pub static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
             $((ApiKey::$own, $own_versions),)*
             $((ApiKey::$key, $versions),)*
         ];
+
+        $(const _: Option<rules::$own> = None;)*
 
         pub async fn dispatch(
             cx: Context,
@@ -25,7 +29,10 @@ macro_rules! apis {
             out: &mut ResponseFrames,
         ) -> anyhow::Result<()> {
             match header.key {
-                $(ApiKey::$key => run(cx, header, body, out, super::$module::handle).await,)*
+                $(ApiKey::$key => {
+                    let api = (stringify!($key), rules::$module, super::$module::handle);
+                    run(cx, header, body, out, api).await
+                })*
                 other => unreachable!("{other:?} has no handler here"),
             }
         }
@@ -53,6 +60,9 @@ apis! {
     DeleteRecords 0..=2, delete_records;
     InitProducerId 0..=5, init_producer_id;
     OffsetForLeaderEpoch 2..=4, offset_for_leader_epoch;
+    DescribeAcls 1..=3, describe_acls;
+    CreateAcls 1..=3, create_acls;
+    DeleteAcls 1..=3, delete_acls;
     DescribeConfigs 1..=4, describe_configs;
     AlterConfigs 0..=2, alter_configs;
     DescribeLogDirs 1..=5, describe_log_dirs;
@@ -76,14 +86,19 @@ pub fn is_served(header: &RequestHeader) -> bool {
         .any(|(key, versions)| *key == header.key && versions.contains(&header.version))
 }
 
-async fn run<Request: Decodable, Response: Encodable>(
+async fn run<R: Request, H: AsyncFnOnce(Context, R) -> R::Response>(
     cx: Context,
     header: RequestHeader,
     mut body: Bytes,
     out: &mut ResponseFrames,
-    handle: impl AsyncFnOnce(Context, Request) -> Response,
+    (name, rule, handle): (
+        &'static str,
+        impl AsyncFnOnce(&Gate, R, (Context, H)) -> R::Response,
+        H,
+    ),
 ) -> anyhow::Result<()> {
     // Bytes left over are ignored, as they are by Kafka. librdkafka sends some.
-    let request = Request::decode(&mut body, header.version)?;
-    out.push(&header, &handle(cx, request).await)
+    let request = R::decode(&mut body, header.version)?;
+    let gate = Gate::new(&cx, name);
+    out.push(&header, &rule(&gate, request, (cx, handle)).await)
 }

@@ -15,9 +15,6 @@ use crate::metadata::BrokerId;
 /// As many topics as can exist. No response lists more, even to refuse them.
 pub(super) const TOPICS_MAX: usize = PARTITIONS_MAX;
 
-/// With no authorizer, every operation is allowed. Each bit is one of Kafka's `AclOperation` codes.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
-
 /// For requests that need the controller and carry no timeout. Their clients ask again.
 pub(super) const CONTROLLER_WAIT_MS: i32 = 10_000;
 

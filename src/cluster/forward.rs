@@ -176,6 +176,7 @@ impl Forwarder {
 fn is_repeatable(command: &Command) -> bool {
     match command {
         Command::AllocateProducerIds => true,
+        Command::CreateAcls(_) | Command::DeleteAcls(_) => false,
         Command::CreateTopics { validate_only, .. }
         | Command::CreatePartitions { validate_only, .. }
         | Command::AlterSettings { validate_only, .. } => *validate_only,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use super::{
     Refusal, Resource, TopicRef,
 };
 use crate::config::Config;
-use crate::metadata::{BrokerId, Scope, Topic, TopicId, TopicName};
+use crate::metadata::{Acl, AclFilter, BrokerId, Scope, Topic, TopicId, TopicName};
 
 /// About what one topic, partition or setting takes in memory, besides its text.
 const ITEM_BYTES: usize = 256;
@@ -47,6 +48,8 @@ pub enum Command {
         alterations: Vec<Alteration>,
         validate_only: bool,
     },
+    CreateAcls(Vec<Arc<Acl>>),
+    DeleteAcls(Vec<AclFilter>),
     /// A block that is never handed out again, even after a crash.
     AllocateProducerIds,
 }
@@ -57,6 +60,8 @@ pub enum Reply {
     Topics(Vec<TopicResult>),
     Partitions(PartitionResults),
     Settings(Vec<Result<(), Refusal>>),
+    /// What each filter selected.
+    Acls(Vec<Vec<Arc<Acl>>>),
     ProducerIds(Range<i64>),
     /// Nothing was done.
     Refused(Refusal),
@@ -118,6 +123,10 @@ impl Controller {
                 let alter = |alteration| self.alter(alteration, *validate_only);
                 Reply::Settings(alterations.iter().map(alter).collect())
             }
+            Command::CreateAcls(acls) => Reply::Settings(self.create_acls(acls)),
+            Command::DeleteAcls(filters) => self
+                .delete_acls(filters)
+                .map_or_else(Reply::Refused, Reply::Acls),
             Command::AllocateProducerIds => Reply::ProducerIds(self.allocate_producer_ids()),
         }
     }
@@ -178,6 +187,8 @@ impl Command {
             Command::AlterSettings { alterations, .. } => {
                 alterations.iter().map(alteration_weight).sum()
             }
+            Command::CreateAcls(acls) => acls.iter().map(|it| ITEM_BYTES + it.text_bytes()).sum(),
+            Command::DeleteAcls(filters) => filters.iter().map(filter_weight).sum(),
             Command::AllocateProducerIds => 0,
         }
     }
@@ -201,6 +212,11 @@ fn alteration_weight(alteration: &Alteration) -> usize {
     };
     let edits = alteration.edits.iter().map(|it| ITEM_BYTES + edit(it));
     ITEM_BYTES + name + edits.sum::<usize>()
+}
+
+fn filter_weight(filter: &AclFilter) -> usize {
+    let texts = [&filter.name, &filter.principal, &filter.host];
+    ITEM_BYTES + texts.into_iter().flatten().map(String::len).sum::<usize>()
 }
 
 fn replicas_weight(ids: &[BrokerId]) -> usize {
@@ -233,6 +249,13 @@ impl Reply {
     pub fn into_settings(self) -> Result<Vec<Result<(), Refusal>>, Refusal> {
         match self {
             Reply::Settings(results) => Ok(results),
+            other => Err(other.into_refusal()),
+        }
+    }
+
+    pub fn into_acls(self) -> Result<Vec<Vec<Arc<Acl>>>, Refusal> {
+        match self {
+            Reply::Acls(selections) => Ok(selections),
             other => Err(other.into_refusal()),
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::settings::size;
 use crate::metadata::{
-    BrokerId, BrokerInfo, BrokerStatus, Overrides, PartitionId, PartitionState, Scope,
+    Acl, Acls, BrokerId, BrokerInfo, BrokerStatus, Overrides, PartitionId, PartitionState, Scope,
     StoredSettings, Topic, TopicId, TopicName,
 };
 
@@ -23,6 +23,8 @@ pub enum Record {
     TopicSettings(TopicId, Overrides),
     /// All of the scope's settings.
     Settings(Scope, Overrides),
+    Acl(Arc<Acl>),
+    AclDeleted(Arc<Acl>),
     /// The name is free at once. The record stays until the data is gone, because brokers
     /// remove data only when a record says so.
     TopicDeleted(TopicId, Deletion),
@@ -59,6 +61,8 @@ impl Record {
             Record::TopicSettings(id, _) | Record::TopicDeleted(id, _) => Some(*id),
             Record::Broker(_)
             | Record::Settings(..)
+            | Record::Acl(_)
+            | Record::AclDeleted(_)
             | Record::TopicForgotten(_)
             | Record::ProducerIds { .. } => None,
         }
@@ -111,6 +115,8 @@ impl Image {
             Record::Settings(scope, overrides) => {
                 Arc::make_mut(&mut self.settings).set(scope.clone(), overrides.clone());
             }
+            Record::Acl(acl) => self.acls_mut().insert(acl),
+            Record::AclDeleted(acl) => self.acls_mut().remove(acl),
             Record::TopicDeleted(id, deletion) => {
                 self.remove(*id);
                 self.deleted.insert(*id, deletion.clone());
@@ -123,6 +129,10 @@ impl Image {
             }
             Record::ProducerIds { next } => self.next_producer_id = *next,
         }
+    }
+
+    fn acls_mut(&mut self) -> &mut Acls {
+        Arc::make_mut(&mut Arc::make_mut(&mut self.settings).acls)
     }
 
     fn remove(&mut self, id: TopicId) {
@@ -142,6 +152,7 @@ impl Image {
         records.extend(self.deletions().map(mark));
         let settings = self.settings.all();
         records.extend(settings.map(|(scope, own)| Record::Settings(scope, own.clone())));
+        records.extend(self.settings.acls.all().cloned().map(Record::Acl));
         records.extend(self.topics().cloned().map(Record::Topic));
         records.extend(self.brokers.values().cloned().map(Record::Broker));
         records

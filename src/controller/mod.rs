@@ -4,6 +4,7 @@
 //!
 //! Any prefix of the records is a safe state, and a new controller finishes the rest.
 
+mod acls;
 mod brokers;
 mod command;
 mod create;
@@ -27,6 +28,7 @@ use std::time::Instant;
 
 use crate::config::Config;
 use crate::metadata::{BrokerId, PARTITIONS_PER_TOPIC_MAX, PartitionId, PartitionState, TopicId};
+pub use acls::{ACLS_MAX, ACLS_PER_REQUEST_MAX};
 pub use brokers::Registration;
 pub use command::{ByTopic, Command, PartitionResults, Reply, TopicResult, TopicSummary};
 pub use create::NewTopic;

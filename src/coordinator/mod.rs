@@ -9,6 +9,7 @@ mod load;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,9 +20,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use self::host::Host;
+use crate::access::Caller;
 use crate::group::{Exchange, Filter, GroupSettings, Input, Reply, Request, Topics, partition_for};
 use crate::io::{ShardId, Signal};
-use crate::metadata::{LeaderEpoch, OFFSETS_TOPIC, PartitionId, Topic, TopicId, TopicName};
+use crate::metadata::{
+    LeaderEpoch, OFFSETS_TOPIC, Operation, PartitionId, Principal, ResourceType, Topic, TopicId,
+    TopicName,
+};
 use crate::shard::{Partition, Shard};
 
 /// Requests wait for a load this long from its start. After that, clients are told to retry.
@@ -245,11 +250,24 @@ impl Topics for Shard {
     }
 
     fn version(&self) -> u64 {
-        self.route_table().version()
+        self.route_table().version() + self.acls_version()
     }
 
     fn created_after(&self, serial: u64) -> Option<(u64, TopicName)> {
         self.route_table().created_after(serial)
+    }
+
+    fn may_describe(&self, client: Option<&(Principal, IpAddr)>, topic: &str) -> bool {
+        let authorizer = self.authorizer();
+        let is_allowed = |(principal, host): &(Principal, IpAddr)| {
+            let caller = Caller {
+                principal: principal.clone(),
+                address: (*host, 0).into(),
+                listener: Arc::default(),
+            };
+            authorizer.allows(&caller, Operation::Describe, ResourceType::Topic, topic)
+        };
+        !authorizer.is_enabled() || client.is_some_and(is_allowed)
     }
 }
 

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use super::consumer::Denial;
 use super::limits::ID_BYTES_MAX;
 use super::{Append, commit, copy_text};
-use crate::metadata::{Topic, TopicId, TopicName};
+use crate::metadata::{Principal, Topic, TopicId, TopicName};
 
 type DescribedClassic = describe_groups_response::DescribedGroup;
 type DescribedConsumer = consumer_group_describe_response::DescribedGroup;
@@ -29,10 +29,14 @@ type DescribedConsumer = consumer_group_describe_response::DescribedGroup;
 pub trait Topics {
     fn named(&self, name: &str) -> Option<Arc<Topic>>;
     fn with_id(&self, id: TopicId) -> Option<Arc<Topic>>;
-    /// Changes whenever a topic is created, grown or deleted.
+    /// Changes whenever a topic is created, grown or deleted, and with the ACLs.
     fn version(&self) -> u64;
     /// The topic with the next serial number. Those rise from 1 as topics appear.
     fn created_after(&self, serial: u64) -> Option<(u64, TopicName)>;
+    /// With no `client`, whether every client may.
+    fn may_describe(&self, _client: Option<&(Principal, IpAddr)>, _topic: &str) -> bool {
+        true
+    }
 }
 
 /// What administrators have set for single groups.
@@ -82,6 +86,7 @@ pub enum Request {
 pub struct Client {
     pub id: StrBytes,
     pub host: IpAddr,
+    pub principal: Principal,
 }
 
 impl Client {

@@ -4,6 +4,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::BatchIndexAndErrorMessage;
+use kafka_protocol::protocol::StrBytes;
 
 use super::wire::{DecodeError, Reader};
 use super::{LeaderHint, RequestHeader, ResponseFrames, TopicKey};
@@ -16,6 +17,7 @@ const TOPIC_IDS_FROM: i16 = 13;
 
 #[derive(Debug)]
 pub struct ProduceRequest {
+    pub transactional_id: Option<StrBytes>,
     pub acks: i16,
     pub timeout_ms: i32,
     /// Each topic, and how many of `partitions` are its.
@@ -49,7 +51,10 @@ impl ProduceRequest {
             bytes: &mut body,
             flexible: version >= FLEXIBLE_FROM,
         };
-        let _transactional_id = reader.nullable_string()?;
+        let transactional_id = reader.nullable_string()?.map(StrBytes::from_utf8);
+        let transactional_id = transactional_id
+            .transpose()
+            .map_err(|_| DecodeError::NotUtf8)?;
         let (acks, timeout_ms) = (reader.bytes.try_get_i16()?, reader.bytes.try_get_i32()?);
         let mut entries = 0;
         let mut counted = |count: usize| {
@@ -79,6 +84,7 @@ impl ProduceRequest {
         }
         reader.skip_tagged_fields()?;
         Ok(ProduceRequest {
+            transactional_id,
             acks,
             timeout_ms,
             topics,

@@ -28,6 +28,7 @@ pub use routes::{Route, Routes};
 pub use scatter::ByOwner;
 pub use transactions::Guard;
 
+use crate::access::Authorizer;
 use crate::config::{Config, Side, ThrottledReplicas};
 use crate::io::{Io, Mesh, Queue};
 use crate::log::{Log, LogError, Storage};
@@ -44,6 +45,7 @@ pub struct Shard {
     members: RefCell<Arc<Members>>,
     own_epoch: Cell<Option<BrokerEpoch>>,
     settings: RefCell<Arc<StoredSettings>>,
+    acls_version: Cell<u64>,
     /// Partitions that have become followers.
     followed: Queue<Rc<Partition>>,
     /// Leaders that want the next tick.
@@ -67,6 +69,7 @@ impl Shard {
             members: RefCell::default(),
             own_epoch: Cell::new(None),
             settings: RefCell::default(),
+            acls_version: Cell::new(0),
             followed: Queue::default(),
             ticking: Queue::default(),
             failed: Queue::default(),
@@ -106,7 +109,19 @@ impl Shard {
     }
 
     pub fn set_settings(&self, settings: Arc<StoredSettings>) {
+        if !Arc::ptr_eq(&self.settings.borrow().acls, &settings.acls) {
+            self.acls_version.update(|version| version + 1);
+        }
         self.settings.replace(settings);
+    }
+
+    pub fn authorizer(&self) -> Authorizer {
+        Authorizer::new(&self.config, &self.settings.borrow())
+    }
+
+    /// Rises whenever the ACLs may have changed.
+    pub fn acls_version(&self) -> u64 {
+        self.acls_version.get()
     }
 
     /// `None` until the controller has admitted this run of the broker.

@@ -3,14 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BROKER_IDS, BROKER_RECORDS, BROKERS, CLUSTER, FORMAT, LedgerError, PARTITIONS, SETTINGS,
+    ACLS, BROKER_IDS, BROKER_RECORDS, BROKERS, CLUSTER, FORMAT, LedgerError, PARTITIONS, SETTINGS,
     TOPICS, decode, encode,
 };
 use crate::metadata::{ClusterId, Versioned};
 use crate::store::{Op, Store, StoreError};
 
 /// Made together with the cluster's node.
-pub(super) const PARENTS: [&str; 6] = [
+pub(super) const PARENTS: [&str; 7] = [
+    ACLS,
     TOPICS,
     PARTITIONS,
     SETTINGS,

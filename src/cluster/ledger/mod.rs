@@ -7,11 +7,13 @@
 //! /topics/ID                   name, overrides and partition count, or the mark of deletion
 //! /partitions/ID.CHUNK         leader, epochs and replicas of up to 64 partitions
 //! /settings/SCOPE              the settings of the cluster, of a broker or of a group
+//! /acls/N                      about 32 KiB of ACLs
 //! ```
 //!
 //! A large change takes several commits, and any may be the last. So a topic's node is written
 //! after its chunks and removed before them, and partitions past its count mean nothing.
 
+mod acls;
 mod adopt;
 mod identity;
 mod read;
@@ -29,6 +31,7 @@ use sha2::{Digest, Sha256};
 use crate::controller::{Deletion, Image, Record};
 use crate::metadata::{ClusterId, Overrides, Scope, Topic, TopicId, TopicName};
 use crate::store::{Fence, Node, Op, Store, StoreError, Version};
+use acls::AclChunks;
 pub use adopt::{AdoptError, adopt};
 pub use identity::{Identity, establish, read_identity};
 pub use read::read_image;
@@ -43,6 +46,7 @@ const PRODUCER_IDS: &str = "/producer_ids";
 const TOPICS: &str = "/topics";
 const PARTITIONS: &str = "/partitions";
 const SETTINGS: &str = "/settings";
+const ACLS: &str = "/acls";
 const BROKERS: &str = "/brokers";
 const BROKER_RECORDS: &str = "/brokers/records";
 /// Holds an ephemeral node for each running broker.
@@ -92,6 +96,7 @@ pub struct Ledger {
     topics: BTreeMap<TopicId, Topic>,
     /// Chunks in which `topics` is ahead of `pending`.
     changed: BTreeSet<(TopicId, usize)>,
+    acls: AclChunks,
     pending: Vec<Op>,
 }
 
@@ -106,6 +111,7 @@ impl Ledger {
             versions: stored.versions,
             topics: (topics.map(|topic| (topic.id, Topic::clone(topic)))).collect(),
             changed: BTreeSet::new(),
+            acls: stored.acls,
             pending: Vec::new(),
         };
         for orphan in stored.orphans {
@@ -114,11 +120,17 @@ impl Ledger {
         Ok((ledger, stored.image))
     }
 
-    /// Makes `records` durable, in order, except that a run of partition records goes chunk by
-    /// chunk. After a failure any prefix may be stored, and this ledger is of no more use.
+    /// Makes `records` durable, in order, except that a run of partition records, or of like ACLs,
+    /// goes chunk by chunk. After a failure any prefix may be stored, and this ledger is of no more use.
     pub async fn commit(&mut self, records: &[Record]) -> Result<(), StoreError> {
-        for record in records {
-            self.stage(record);
+        for run in records.chunk_by(is_one_run_of_acls) {
+            run.iter().for_each(|record| self.stage(record));
+            for (path, data) in self.acls.take_changed() {
+                match data {
+                    Some(data) => self.put(path, data),
+                    None => self.remove(path),
+                }
+            }
         }
         self.stage_changed_chunks();
         let ops = std::mem::take(&mut self.pending);
@@ -150,6 +162,8 @@ impl Ledger {
                 };
                 self.put(settings_path(scope), encode(&node));
             }
+            Record::Acl(acl) => self.acls.add(acl),
+            Record::AclDeleted(acl) => self.acls.remove(acl),
             Record::Broker(broker) => {
                 self.put(format!("{BROKER_RECORDS}/{}", broker.id), encode(broker));
             }
@@ -222,6 +236,16 @@ impl Ledger {
         let version = self.versions.remove(&path);
         self.pending
             .extend(version.map(|version| Op::Delete { path, version }));
+    }
+}
+
+/// Whether the two may be stored in either order.
+fn is_one_run_of_acls(a: &Record, b: &Record) -> bool {
+    match (a, b) {
+        (Record::Acl(a), Record::Acl(b)) | (Record::AclDeleted(a), Record::AclDeleted(b)) => {
+            a.permission == b.permission
+        }
+        _ => false,
     }
 }
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::{TryFutureExt, try_join5};
+use futures::future::{TryFutureExt, try_join, try_join5};
 
 use super::{
-    BROKER_RECORDS, LedgerError, PARTITIONS, PARTITIONS_PER_CHUNK, PRODUCER_IDS, SETTINGS,
-    SettingsNode, TOPICS, TopicNode, chunk_path, damaged, decode,
+    ACLS, AclChunks, BROKER_RECORDS, LedgerError, PARTITIONS, PARTITIONS_PER_CHUNK, PRODUCER_IDS,
+    SETTINGS, SettingsNode, TOPICS, TopicNode, chunk_path, damaged, decode,
 };
 use crate::controller::{Image, Record};
-use crate::metadata::{PartitionState, Topic};
+use crate::metadata::{Acl, PartitionState, Topic};
 use crate::store::{Node, Store, StoreError, Version};
 
 /// By whole path.
@@ -21,6 +21,7 @@ pub(super) struct Stored {
     pub versions: BTreeMap<String, Version>,
     /// Chunks that belong to no topic.
     pub orphans: Vec<String>,
+    pub acls: AclChunks,
 }
 
 /// While a controller writes, each topic and partition is as it was at some moment of the call.
@@ -29,8 +30,8 @@ pub async fn read_image(store: &dyn Store) -> Result<Image, LedgerError> {
 }
 
 pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
-    let [topics, mut chunks, brokers, settings, producer_ids] = read_nodes(store).await?;
-    let all = [&topics, &chunks, &brokers, &settings, &producer_ids].into_iter();
+    let [topics, mut chunks, brokers, settings, acls, producer_ids] = read_nodes(store).await?;
+    let all = [&topics, &chunks, &brokers, &settings, &acls, &producer_ids].into_iter();
     let versions = all
         .flatten()
         .map(|(path, node)| (path.clone(), node.version));
@@ -48,6 +49,15 @@ pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
         let SettingsNode { scope, overrides } = decode(path, node)?;
         image.apply(&Record::Settings(scope, overrides));
     }
+    let mut acl_chunks = AclChunks::default();
+    for (path, node) in &acls {
+        let number = path[ACLS.len() + 1..].parse();
+        let number = number.map_err(|error| damaged(path, error))?;
+        for acl in decode::<Vec<Arc<Acl>>>(path, node)? {
+            acl_chunks.restore(number, &acl);
+            image.apply(&Record::Acl(acl));
+        }
+    }
     for (path, node) in &topics {
         let record = match decode_topic(path, node, &mut chunks) {
             // Its chunks may have gone since it was read.
@@ -64,17 +74,18 @@ pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
         image,
         versions,
         orphans: chunks.into_keys().collect(),
+        acls: acl_chunks,
     })
 }
 
-/// Every node that holds records: topics, chunks, brokers, settings and producer ids.
-pub(super) async fn read_nodes(store: &dyn Store) -> Result<[Nodes; 5], StoreError> {
+/// Every node that holds records: topics, chunks, brokers, settings, ACLs and producer ids.
+pub(super) async fn read_nodes(store: &dyn Store) -> Result<[Nodes; 6], StoreError> {
     // Chunks are written before their topic, so they are read after it.
-    let (parent, topics, brokers, settings, producer_ids) = try_join5(
+    let (parent, topics, brokers, (settings, acls), producer_ids) = try_join5(
         store.get(TOPICS),
         nodes_under(store, TOPICS),
         nodes_under(store, BROKER_RECORDS),
-        nodes_under(store, SETTINGS),
+        try_join(nodes_under(store, SETTINGS), nodes_under(store, ACLS)),
         (store.get(PRODUCER_IDS)).map_ok(|node| node.map(|node| (PRODUCER_IDS.to_owned(), node))),
     )
     .await?;
@@ -86,6 +97,7 @@ pub(super) async fn read_nodes(store: &dyn Store) -> Result<[Nodes; 5], StoreErr
         chunks,
         brokers,
         settings,
+        acls,
         Nodes::from_iter(producer_ids),
     ])
 }

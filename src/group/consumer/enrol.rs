@@ -22,7 +22,7 @@ pub struct Admission {
     pub(super) id: StrBytes,
     /// The member whose place it has: itself, or the last process of its instance.
     known: Option<StrBytes>,
-    profile: Profile,
+    pub(super) profile: Profile,
     /// The group has just left the classic protocol, perhaps in the middle of a rebalance.
     pub is_upgrade: bool,
 }

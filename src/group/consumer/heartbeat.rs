@@ -217,6 +217,9 @@ impl Consumer {
         beat: &ConsumerHeartbeat,
         admission: Admission,
     ) -> Reply {
+        if !admission.profile.subscription.pattern.is_empty() {
+            self.planner.view_as(&beat.client);
+        }
         let (id, owned) = (admission.id.clone(), beat.owned());
         let report = Report {
             epoch: beat.request.member_epoch,

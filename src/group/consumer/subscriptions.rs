@@ -149,8 +149,14 @@ impl Subscriptions {
         stopped.unwrap_or(Progress::Current)
     }
 
-    /// `None` while the patterns have more topics to try than one event has time for.
-    pub fn resolve(&mut self, topics: &dyn Topics, room_bytes: usize) -> Option<Resolved> {
+    /// `None` while the patterns have more topics to try than one event has time for. Of their
+    /// matches, only those count that `is_visible`.
+    pub fn resolve(
+        &mut self,
+        topics: &dyn Topics,
+        room_bytes: usize,
+        is_visible: impl Fn(&Topic) -> bool,
+    ) -> Option<Resolved> {
         let progress = self.catch_up(topics, room_bytes);
         if progress == Progress::OutOfTime {
             return None;
@@ -167,9 +173,12 @@ impl Subscriptions {
             }
             if let Some(pattern) = &mut shared.pattern {
                 let before = pattern.matched.len();
-                pattern
-                    .matched
-                    .retain(|name| resolved.note(number, topics.named(name)));
+                pattern.matched.retain(|name| {
+                    let topic = topics.named(name);
+                    let exists = topic.is_some();
+                    resolved.note(number, topic.filter(|topic| is_visible(topic)));
+                    exists
+                });
                 self.matches -= before - pattern.matched.len();
             }
         }
@@ -178,9 +187,8 @@ impl Subscriptions {
 }
 
 impl Resolved {
-    /// Returns whether the topic exists.
-    fn note(&mut self, number: usize, topic: Option<Arc<Topic>>) -> bool {
-        let Some(topic) = topic else { return false };
+    fn note(&mut self, number: usize, topic: Option<Arc<Topic>>) {
+        let Some(topic) = topic else { return };
         let subscribed = self.topics.entry(topic.id).or_insert(Subscribed {
             partitions: topic.partitions.len() as i32,
             subscriptions: Vec::new(),
@@ -188,7 +196,6 @@ impl Resolved {
         if subscribed.subscriptions.last() != Some(&number) {
             subscribed.subscriptions.push(number);
         }
-        true
     }
 
     /// For a copy that [`Subscriptions::add`] returned.

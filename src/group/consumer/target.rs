@@ -3,6 +3,7 @@
 //! It runs within heartbeats, so a group that nobody uses costs nothing when topics change.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
@@ -11,10 +12,11 @@ use super::Consumer;
 use super::assignor::{self, Applicant};
 use super::subscriptions::Resolved;
 use crate::config::{Assignor, GroupConfig};
+use crate::group::Client;
 use crate::group::limits::PARTITION_BYTES;
 use crate::group::record::{ConsumerKey, TargetEpoch};
 use crate::group::step::Step;
-use crate::metadata::{PartitionId, TopicId};
+use crate::metadata::{PartitionId, Principal, Topic, TopicId};
 
 /// The shard's other work runs this long between two spells of matching patterns.
 const MATCHING_PAUSE: Duration = Duration::from_millis(1);
@@ -30,6 +32,8 @@ pub struct Planner {
     assigned_at: Option<Instant>,
     /// Set while patterns have topics left to try.
     resume_at: Option<Instant>,
+    /// The last member with a pattern to be heard from. As in Kafka, its rights bound all matches.
+    viewer: Option<(Principal, IpAddr)>,
 }
 
 impl Planner {
@@ -41,6 +45,19 @@ impl Planner {
             *count += more;
             self.partitions += more as usize;
         }
+    }
+
+    pub fn view_as(&mut self, client: &Client) {
+        let viewer = (client.principal.clone(), client.host);
+        if self.viewer.replace(viewer).is_none() {
+            self.topics_version = None;
+        }
+    }
+
+    /// A new coordinator keeps the topics that the group had, until it hears who is asking.
+    fn is_visible(&self, step: &Step<'_>, topic: &Topic) -> bool {
+        step.topics.may_describe(self.viewer.as_ref(), &topic.name)
+            || (self.viewer.is_none() && self.admitted.contains_key(&topic.id))
     }
 
     pub fn partitions(&self) -> usize {
@@ -116,7 +133,9 @@ impl Consumer {
         let resolved = self
             .members
             .subscriptions
-            .resolve(step.topics, step.room_bytes);
+            .resolve(step.topics, step.room_bytes, |topic| {
+                self.planner.is_visible(step, topic)
+            });
         self.planner.resume_at = resolved.is_none().then(|| now + MATCHING_PAUSE);
         let Some(mut resolved) = resolved else { return };
         self.planner.admit(step, &mut resolved);

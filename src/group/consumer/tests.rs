@@ -244,7 +244,9 @@ fn a_pattern_that_re2_refuses_or_that_is_too_large_is_refused() {
 fn a_pattern_matches_only_as_many_topics_as_there_is_room_for_and_the_rest_later() {
     let (topics, mut subscriptions) = (named_topics(), Subscriptions::default());
     let found = |subscriptions: &mut Subscriptions, room_bytes| {
-        let resolved = subscriptions.resolve(&topics, room_bytes).unwrap();
+        let resolved = subscriptions
+            .resolve(&topics, room_bytes, |_| true)
+            .unwrap();
         (resolved.topics.len(), resolved.is_whole)
     };
     let all = subscriptions.add(&Subscription::new(Vec::new(), ".*".into()));

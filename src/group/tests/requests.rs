@@ -38,6 +38,7 @@ fn client() -> Client {
     Client {
         id: copy_text("app"),
         host: Ipv4Addr::LOCALHOST.into(),
+        principal: crate::metadata::Principal::anonymous(),
     }
 }
 

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use super::owner::{ReadOrder, read_all};
 use super::set::{FetchSet, Found};
 use crate::log::Read;
-use crate::protocol::{FetchedPartition, PartitionOffsets};
+use crate::protocol::{FetchedPartition, PartitionOffsets, TopicKey};
 use crate::shard::ByOwner;
 
 pub struct FetchLimits {
@@ -18,6 +18,9 @@ pub struct FetchLimits {
     /// The consumer's, if it may be sent to a follower there.
     pub rack: Option<Arc<str>>,
 }
+
+/// Asked before each read of a partition.
+type Admit<'a> = &'a mut dyn FnMut(&TopicKey) -> Result<(), ResponseError>;
 
 /// What one fetch has come to so far.
 #[derive(Default)]
@@ -34,12 +37,12 @@ struct Tally {
 
 impl FetchSet {
     /// The partitions that the client has to hear of. If this is dropped, the set must be too.
-    pub async fn fetch(&mut self, limits: FetchLimits) -> Vec<FetchedPartition> {
+    pub async fn fetch(&mut self, limits: FetchLimits, admit: Admit<'_>) -> Vec<FetchedPartition> {
         let io = self.shard.io.clone();
         let mut tally = Tally::default();
         let mut has_let_go = false;
         loop {
-            self.read_due(&mut tally, &limits).await;
+            self.read_due(&mut tally, &limits, admit).await;
             let is_enough = tally.bytes >= limits.min_bytes || tally.is_urgent;
             if is_enough || tally.unknown >= self.slots.len() || io.now() >= limits.deadline {
                 break;
@@ -68,12 +71,12 @@ impl FetchSet {
                 self.slots[key as usize].quiet_at = None;
                 self.make_due(key);
             }
-            self.read_due(&mut tally, &limits).await;
+            self.read_due(&mut tally, &limits, admit).await;
         }
         self.report(tally.touched, limits.max_bytes)
     }
 
-    async fn read_due(&mut self, tally: &mut Tally, limits: &FetchLimits) {
+    async fn read_due(&mut self, tally: &mut Tally, limits: &FetchLimits, admit: Admit<'_>) {
         let budget = limits.max_bytes;
         let (shard, woken) = (self.shard.clone(), self.woken.clone());
         for key in woken.slots.borrow_mut().drain(..) {
@@ -98,10 +101,8 @@ impl FetchSet {
                 continue;
             };
             let was_known = slot.place.take().is_some();
-            let place = shard
-                .route_table()
-                .find(&slot.topic)
-                .and_then(|route| route.locate(slot.index));
+            let place = admit(&slot.topic)
+                .and_then(|()| shard.route_table().find(&slot.topic)?.locate(slot.index));
             match place {
                 Ok((owner, id)) => {
                     slot.place = Some((owner, id));

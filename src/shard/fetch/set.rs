@@ -135,6 +135,15 @@ impl FetchSet {
         }
     }
 
+    /// Has the next fetch look at every partition, changed or not.
+    pub fn reconsider(&mut self) {
+        let keys: Vec<u32> = self.keys.values().copied().collect();
+        for key in keys {
+            self.slots[key as usize].quiet_at = None;
+            self.make_due(key);
+        }
+    }
+
     pub fn forget(&mut self, partitions: impl Iterator<Item = (TopicKey, i32)>) {
         let mut watches = ByOwner::new(&self.shard.mesh, 0);
         for partition in partitions {
