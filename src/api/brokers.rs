@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
 
-use super::Node;
+use super::Context;
 use crate::metadata::{BrokerId, BrokerStatus, Endpoint, PartitionState};
 
 pub(super) struct Broker {
@@ -17,6 +17,7 @@ pub(super) struct Broker {
 }
 
 pub(super) struct Brokers {
+    /// Those that have the listener that the client asks on.
     by_id: BTreeMap<BrokerId, Broker>,
     /// Where admin clients send their requests. Any broker takes them, so while there is no
     /// controller this one stands in.
@@ -26,7 +27,8 @@ pub(super) struct Brokers {
 impl Brokers {
     /// This broker always counts as serving, even before it has joined: the client has reached
     /// it, and some clients give up on an empty list.
-    pub fn of(node: &Node) -> Brokers {
+    pub fn of(cx: &Context) -> Brokers {
+        let (node, listener) = (&cx.node, &*cx.caller.listener);
         let (members, config) = (node.shard.members(), &node.shard.config);
         let mut by_id = BTreeMap::new();
         let mut add = |id, endpoint: &Endpoint, rack: &Option<String>, is_fenced| {
@@ -40,17 +42,21 @@ impl Brokers {
             by_id.insert(id, broker);
         };
         for other in members.brokers.values() {
-            add(
-                other.id,
-                &other.client,
-                &other.rack,
-                other.status == BrokerStatus::Fenced,
-            );
+            if let Some(endpoint) = other.listeners.get(listener) {
+                add(
+                    other.id,
+                    endpoint,
+                    &other.rack,
+                    other.status == BrokerStatus::Fenced,
+                );
+            }
         }
-        add(config.node_id, &node.endpoint, &config.rack, false);
+        if let Some(endpoint) = node.endpoints.get(listener) {
+            add(config.node_id, endpoint, &config.rack, false);
+        }
         let controller = members
             .controller
-            .filter(|&id| members.serving(id).is_some());
+            .filter(|id| by_id.get(id).is_some_and(|it: &Broker| !it.is_fenced));
         Brokers {
             by_id,
             controller: controller.unwrap_or(config.node_id),

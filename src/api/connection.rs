@@ -20,9 +20,8 @@ use super::fetch::Fetcher;
 use super::inbound::{Activity, Inbound};
 use super::{Context, Node, api_versions, produce, table};
 use crate::access::Caller;
-use crate::io::Handle;
 use crate::metadata::Principal;
-use crate::net::{self, Frame, FrameReader, ReadError, SendError};
+use crate::net::{self, Accepted, Frame, FrameReader, ReadError, SendError, Socket};
 use crate::protocol::{ProduceRequest, RequestHeader, ResponseFrames};
 
 /// For every API but Produce.
@@ -33,11 +32,14 @@ const CONTROL_FRAME_GROWTH: usize = 48;
 const PRODUCES_UNDER_WAY_MAX: usize = 64;
 
 /// Returns when the connection is to be closed.
-pub async fn serve(node: Rc<Node>, socket: Handle) {
-    let io = node.shard.io.clone();
-    let Ok(peer) = io.driver().peer_address(&socket) else {
-        return;
-    };
+pub async fn serve(node: Rc<Node>, accepted: Accepted) {
+    let (io, config) = (node.shard.io.clone(), node.shard.config.clone());
+    let Accepted {
+        socket,
+        peer,
+        listener,
+        certificate_name,
+    } = accepted;
     let produce_max = node.shard.config.request_max_bytes;
     let limit = move |key| {
         if key == ApiKey::Produce as i16 {
@@ -47,7 +49,7 @@ pub async fn serve(node: Rc<Node>, socket: Handle) {
         }
     };
     let activity = Activity::new(io.now());
-    let watchdog = activity.watch(&io, node.shard.config.connection_idle);
+    let watchdog = activity.watch(&io, &config);
     let mut connection = Connection {
         inbound: Inbound {
             frames: FrameReader::new(io.clone(), socket.clone(), node.requests.clone(), limit),
@@ -56,14 +58,15 @@ pub async fn serve(node: Rc<Node>, socket: Handle) {
         node,
         socket,
         caller: Rc::new(Caller {
-            principal: Principal::anonymous(),
+            principal: certificate_name
+                .map_or_else(Principal::anonymous, |name| Principal::user(&name)),
             address: peer,
-            listener: "PLAINTEXT".into(),
+            listener: listener.name.clone(),
         }),
         produces: VecDeque::new(),
         producer: produce::Producer::default(),
         fetcher: Fetcher::default(),
-        out: ResponseFrames::default(),
+        out: ResponseFrames::on_listener(listener.name.clone()),
     };
     if let (Err(error), _) = select(pin!(connection.run()), pin!(watchdog))
         .await
@@ -86,7 +89,7 @@ fn is_hang_up(error: &anyhow::Error) -> bool {
 
 struct Connection<'a> {
     node: Rc<Node>,
-    socket: Handle,
+    socket: Rc<Socket>,
     caller: Rc<Caller>,
     inbound: Inbound<'a>,
     produces: VecDeque<produce::Pending>,

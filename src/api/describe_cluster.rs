@@ -24,7 +24,7 @@ pub(super) async fn handle(
             .with_error_code(error.code())
             .with_error_message(Some("This cluster has only broker endpoints.".into()));
     }
-    let brokers = Brokers::of(&cx.node);
+    let brokers = Brokers::of(&cx);
     let wanted =
         (brokers.all()).filter(|broker| request.include_fenced_brokers || !broker.is_fenced);
     let described = wanted.map(|broker| {

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::configs::{resource, too_many_resources};
 use super::topics::{TOPICS_MAX, wire_error};
 use super::{Context, Node};
-use crate::config::{Defaults, Described, Layers, Synonym};
+use crate::config::{Defaults, Described, Layers, Synonym, ValueType};
 use crate::controller::{Refusal, Resource, TopicError};
 use crate::metadata::{Scope, StoredSettings, TopicName};
 
@@ -110,6 +110,7 @@ impl Describer<'_> {
             .with_name(setting.name.into())
             .with_value(setting.value.clone().map(Into::into))
             .with_read_only(setting.is_read_only)
+            .with_is_sensitive(setting.value_type == ValueType::Password)
             .with_config_source(setting.source as i8);
         if self.with_synonyms {
             entry.synonyms = setting.synonyms.iter().map(synonym).collect();
@@ -124,6 +125,6 @@ impl Describer<'_> {
 fn synonym(synonym: &Synonym) -> DescribeConfigsSynonym {
     DescribeConfigsSynonym::default()
         .with_name(synonym.name.into())
-        .with_value(Some(synonym.value.clone().into()))
+        .with_value(synonym.value.clone().map(Into::into))
         .with_source(synonym.source as i8)
 }

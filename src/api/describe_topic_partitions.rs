@@ -16,7 +16,7 @@ pub(super) async fn handle(
     cx: Context,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
-    let (shard, brokers) = (&cx.node.shard, Brokers::of(&cx.node));
+    let (shard, brokers) = (&cx.node.shard, Brokers::of(&cx));
     let routes = shard.route_table();
     let (first_name, first_index) = match &request.cursor {
         Some(cursor) => (cursor.topic_name.as_str(), cursor.partition_index),

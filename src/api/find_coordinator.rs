@@ -44,7 +44,7 @@ pub(super) async fn handle(
             "This broker coordinates consumer groups only.",
         ))
     };
-    let brokers = Brokers::of(&cx.node);
+    let brokers = Brokers::of(&cx);
     let find = |key: &str| {
         let found = offsets
             .clone()

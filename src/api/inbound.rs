@@ -4,37 +4,36 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{self, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::bail;
 use futures::FutureExt;
 
+use crate::config::Config;
 use crate::io::Io;
 use crate::net::{Frame, FrameReader, ReadError};
 
-/// How long an unfinished frame may hold part of the shard's memory.
-const LARGE_FRAME_TIME_MAX: Duration = Duration::from_secs(60);
-
 pub(super) struct Activity {
     pub latest: Cell<Instant>,
-    large_frame_since: Cell<Option<Instant>>,
+    unfinished_since: Cell<Option<Instant>>,
 }
 
 impl Activity {
     pub fn new(now: Instant) -> Activity {
         Activity {
             latest: Cell::new(now),
-            large_frame_since: Cell::new(None),
+            unfinished_since: Cell::new(None),
         }
     }
 
     /// Returns once the connection has been idle or stuck for too long.
-    pub async fn watch(&self, io: &Io, idle_max: Duration) -> anyhow::Result<()> {
+    pub async fn watch(&self, io: &Io, config: &Config) -> anyhow::Result<()> {
+        let (idle_max, request_max) = (config.connection_idle, config.request_time_max);
         loop {
             let idle_at = self.latest.get() + idle_max;
-            let stuck_at = self.large_frame_since.get().unwrap_or(io.now()) + LARGE_FRAME_TIME_MAX;
+            let stuck_at = self.unfinished_since.get().unwrap_or(io.now()) + request_max;
             if io.now() >= stuck_at {
-                bail!("a request has been unfinished for {LARGE_FRAME_TIME_MAX:?}");
+                bail!("a request has been unfinished for {request_max:?} (socket.request.max.ms)");
             } else if io.now() >= idle_at {
                 return Ok(());
             }
@@ -52,16 +51,16 @@ impl Inbound<'_> {
     pub fn take_frame(&mut self) -> Result<Option<Frame>, ReadError> {
         let frame = self.frames.take_frame();
         self.activity
-            .large_frame_since
-            .set(self.frames.large_frame_since());
+            .unfinished_since
+            .set(self.frames.unfinished_since());
         frame
     }
 
     pub fn poll_receive(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), ReadError>> {
         let received = self.frames.poll_receive(context);
         self.activity
-            .large_frame_since
-            .set(self.frames.large_frame_since());
+            .unfinished_since
+            .set(self.frames.unfinished_since());
         received
     }
 

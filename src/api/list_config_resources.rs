@@ -4,9 +4,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
+use super::Context;
 use super::brokers::Brokers;
 use super::configs::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
-use super::{Context, Node};
 
 const KINDS: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
 
@@ -25,7 +25,7 @@ pub(super) async fn handle(
         return response.with_error_code(ResponseError::UnsupportedVersion.code());
     }
     for kind in KINDS.into_iter().filter(|kind| asked.contains(kind)) {
-        let resources = names(&cx.node, kind).into_iter().map(|name| {
+        let resources = names(&cx, kind).into_iter().map(|name| {
             ConfigResource::default()
                 .with_resource_type(kind)
                 .with_resource_name(name.into())
@@ -35,12 +35,13 @@ pub(super) async fn handle(
     response
 }
 
-fn names(node: &Node, kind: i8) -> Vec<String> {
+fn names(cx: &Context, kind: i8) -> Vec<String> {
+    let node = &cx.node;
     let mut names: Vec<String> = match kind {
         TOPIC => (node.shard.route_table().all())
             .map(|route| route.topic.name.to_string())
             .collect(),
-        BROKER => (Brokers::of(node).all())
+        BROKER => (Brokers::of(cx).all())
             .filter(|broker| !broker.is_fenced)
             .map(|broker| broker.id.to_string())
             .collect(),

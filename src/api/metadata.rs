@@ -15,6 +15,7 @@ use super::topics::{TOPICS_MAX, wire_brokers, wire_name};
 use super::{Context, Node};
 use crate::metadata::{BrokerId, PartitionState, Topic, TopicId, TopicName};
 
+const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 
 pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataResponse {
@@ -22,7 +23,7 @@ pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataRes
     let view = &View {
         node,
         version: cx.version,
-        brokers: Brokers::of(node),
+        brokers: Brokers::of(&cx),
     };
     // Version 0 has no null list, and asks for all topics with an empty one.
     let asked = request
@@ -164,7 +165,14 @@ fn describe_partition(view: &View, state: &PartitionState) -> MetadataResponsePa
         partition.error_code = ResponseError::ReplicaNotAvailable.code();
     }
     if leader.is_none() {
-        partition.error_code = ResponseError::LeaderNotAvailable.code();
+        let members = view.node.shard.members();
+        let lacks_listener = state.leader.is_some_and(|id| members.serving(id).is_some());
+        partition.error_code = match view.version {
+            FIRST_VERSION_WITH_LISTENER_ERROR.. if lacks_listener => {
+                ResponseError::ListenerNotFound.code()
+            }
+            _ => ResponseError::LeaderNotAvailable.code(),
+        };
     }
     partition
 }

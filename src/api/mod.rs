@@ -60,9 +60,8 @@ pub use connection::serve;
 
 use crate::access::Caller;
 use crate::cluster::ClusterHandle;
-use crate::config::Endpoint;
 use crate::coordinator::Coordinator;
-use crate::metadata::ClusterId;
+use crate::metadata::{ClusterId, Endpoints};
 use crate::net::Budget;
 use crate::records::Validator;
 use crate::shard::Shard;
@@ -73,7 +72,7 @@ pub struct Node {
     pub cluster: ClusterHandle,
     pub cluster_id: ClusterId,
     /// Where clients are told to connect.
-    pub endpoint: Endpoint,
+    pub endpoints: Endpoints,
     data_dirs: Vec<PathBuf>,
     /// For requests that are being read or handled.
     requests: Rc<Budget>,
@@ -91,7 +90,7 @@ impl Node {
         shard: Rc<Shard>,
         cluster: ClusterHandle,
         cluster_id: ClusterId,
-        endpoint: Endpoint,
+        endpoints: Endpoints,
         data_dirs: Vec<PathBuf>,
     ) {
         let memory_bytes = shard.config.shards[shard.mesh.here().index()].memory_bytes;
@@ -100,7 +99,7 @@ impl Node {
             shard,
             cluster,
             cluster_id,
-            endpoint,
+            endpoints,
             data_dirs,
             requests: Budget::new(memory_bytes),
             slow_readers: Budget::new(memory_bytes),

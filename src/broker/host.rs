@@ -20,11 +20,12 @@ use crate::calls;
 use crate::cluster::{Host, Update};
 use crate::config::Config;
 use crate::coordinator::Coordinator;
-use crate::io::{Handle, Io, ShardId, Signal};
+use crate::io::{Io, ShardId, Signal};
 use crate::log::{Log, partition_dir};
 use crate::metadata::{
     BrokerEpoch, BrokerId, LogEnd, Members, PartitionId, StoredSettings, Topic, TopicId,
 };
+use crate::net::Socket;
 use crate::replication;
 use crate::shard::{Route, Shard};
 
@@ -289,14 +290,14 @@ impl Host for ShardHost {
         self.shards.each(|_| |_| async {}).await;
     }
 
-    fn serve_follower(&self, socket: Handle, follower: BrokerId, epoch: BrokerEpoch, shard: u16) {
+    fn serve_follower(&self, socket: Socket, follower: BrokerId, epoch: BrokerEpoch, shard: u16) {
         let shard = ShardId(shard % self.shards.count() as u16);
         drop(self.shards.mailboxes().run(shard, move |mesh| async move {
             replication::serve_follower(mesh.service(), socket, follower, epoch).await;
         }));
     }
 
-    fn serve_calls(&self, socket: Handle, from: BrokerId, epoch: BrokerEpoch, shard: u16) {
+    fn serve_calls(&self, socket: Socket, from: BrokerId, epoch: BrokerEpoch, shard: u16) {
         let here = ShardId(shard % self.shards.count() as u16);
         drop(self.shards.mailboxes().run(here, move |mesh| {
             calls::serve(mesh.service(), socket, from, epoch, shard)

@@ -1,16 +1,21 @@
-//! Accepts connections, and gives each to the shard that has the fewest.
+//! Accepts connections on the first shard, and gives each to the shard that has the fewest.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::future::join_all;
+
+use super::admission::Seats;
 use crate::api::{self, Node};
+use crate::config::{Config, ListenerConfig};
 use crate::io::{Handle, Mailboxes, Mesh, Op, ShardId};
-use crate::net::log_refusal;
+use crate::net::{Accepted, log_refusal};
 
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
+const ACCEPTOR: ShardId = ShardId(0);
 
 /// A socket that is bound and listens.
 pub struct Listener {
@@ -18,27 +23,27 @@ pub struct Listener {
     pub address: SocketAddr,
 }
 
-impl Listener {
-    /// Serves clients on it.
-    pub(super) fn start(self, mailboxes: &Mailboxes, connections_max: usize) {
-        drop(mailboxes.run(ShardId(0), move |mesh| {
-            accept(mesh, self.socket, connections_max)
-        }));
-    }
+/// Serves clients on `bound`, which has a socket for each of the configured listeners.
+pub(super) fn start(
+    mailboxes: &Mailboxes,
+    config: Arc<Config>,
+    bound: Vec<Listener>,
+    connections_max: usize,
+) {
+    drop(mailboxes.run(ACCEPTOR, move |mesh| async move {
+        let seats = Seats::new(&config, connections_max, mesh.io().now());
+        mesh.provide(Rc::new(RefCell::new(seats)));
+        let listeners = config.listeners.iter().zip(bound).enumerate();
+        join_all(listeners.map(|(index, (settings, bound))| accept(&mesh, index, settings, bound)))
+            .await;
+    }));
 }
 
-async fn accept(mesh: Mesh, listener: Handle, connections_max: usize) {
-    let io = mesh.io();
-    let counts: Arc<[AtomicUsize]> = (0..mesh.shard_count())
-        .map(|_| AtomicUsize::new(0))
-        .collect();
+async fn accept(mesh: &Mesh, index: usize, settings: &Arc<ListenerConfig>, bound: Listener) {
+    let (io, seats) = (mesh.io(), mesh.service::<RefCell<Seats>>());
     loop {
-        let socket = match io
-            .run_open(Op::Accept {
-                listener: listener.clone(),
-            })
-            .await
-        {
+        let listener = bound.socket.clone();
+        let socket = match io.run_open(Op::Accept { listener }).await {
             Ok(socket) => socket,
             Err(error) => {
                 log_refusal(io, format_args!("cannot accept a connection: {error}"));
@@ -46,29 +51,35 @@ async fn accept(mesh: Mesh, listener: Handle, connections_max: usize) {
                 continue;
             }
         };
-        let count = |shard: &ShardId| counts[shard.index()].load(Relaxed);
-        if ShardId::all(counts.len())
-            .map(|shard| count(&shard))
-            .sum::<usize>()
-            >= connections_max
-        {
-            log_refusal(
-                io,
-                format_args!(
-                    "refusing a connection, as {connections_max} are open; see max.connections and `ulimit -n`"
-                ),
-            );
+        let Ok(mut peer) = io.driver().peer_address(&socket) else {
             continue;
-        }
-        let shard = ShardId::all(counts.len())
-            .min_by_key(count)
-            .expect("there is a shard");
-        counts[shard.index()].fetch_add(1, Relaxed);
-        let counts = counts.clone();
-        mesh.tell(shard, move |node: Rc<Node>| {
-            node.shard.io.clone().spawn(async move {
-                api::serve(node, socket).await;
-                counts[shard.index()].fetch_sub(1, Relaxed);
+        };
+        // A socket for IPv6 shows an IPv4 client under a mapped address.
+        peer.set_ip(peer.ip().to_canonical());
+        let seat = match seats.borrow_mut().take(index, peer.ip()) {
+            Ok(seat) => seat,
+            Err(full) => {
+                let reason = format_args!("refusing a connection from {peer}, as {full}");
+                log_refusal(io, reason);
+                continue;
+            }
+        };
+        // Those behind it wait in the kernel's backlog.
+        let start = seats.borrow_mut().start_time(seat, io.now());
+        io.sleep_until(start).await;
+        let listener = settings.clone();
+        mesh.tell(seat.shard, move |node: Rc<Node>| {
+            let mesh = node.shard.mesh.clone();
+            mesh.io().clone().spawn(async move {
+                let accepted = Accepted {
+                    socket: Rc::new(socket.into()),
+                    peer,
+                    listener,
+                    certificate_name: None,
+                };
+                api::serve(node, accepted).await;
+                let leave = move |seats: Rc<RefCell<Seats>>| seats.borrow_mut().leave(seat);
+                mesh.tell(ACCEPTOR, leave);
             });
         });
     }

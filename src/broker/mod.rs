@@ -1,6 +1,7 @@
 //! Puts the broker together, starts it and stops it, on the control thread. Only `process` calls
 //! the operating system itself; the rest goes through `Io`.
 
+mod admission;
 mod dirs;
 mod host;
 mod listener;
@@ -46,7 +47,8 @@ pub struct Parts {
     pub stamped: Option<ClusterId>,
     /// Binds them to the cluster. Called once it has accepted them, before any data is touched.
     pub stamp: Box<dyn FnOnce(ClusterId) -> anyhow::Result<()>>,
-    pub client: Listener,
+    /// One for each of `config.listeners`.
+    pub clients: Vec<Listener>,
     /// `None` on a single node.
     pub replication: Option<Listener>,
     /// Over all shards.
@@ -70,8 +72,15 @@ impl Broker {
         let cluster = Cluster::open(io.clone(), config.clone(), parts.store, parts.stamped).await?;
         let (cluster_id, handle) = (cluster.cluster_id(), cluster.handle());
         let replication = config.cluster.as_ref().zip(parts.replication.as_ref());
+        let clients = config.listeners.iter().zip(&parts.clients);
+        let advertised = clients.map(|(settings, bound)| {
+            (
+                settings.name.to_string(),
+                settings.advertised_endpoint(bound.address.port()),
+            )
+        });
         let mut identity = Identity {
-            client: config.advertised_endpoint(parts.client.address.port()),
+            listeners: advertised.collect(),
             replication: replication
                 .map(|(settings, bound)| settings.advertised_endpoint(bound.address.port())),
             directories: parts.dirs.ids.clone(),
@@ -93,7 +102,7 @@ impl Broker {
 
         let installed = shards.each(|_| {
             let (handle, credentials) = (handle.clone(), cluster.credentials());
-            let (endpoint, dirs) = (identity.client.clone(), host.health.paths());
+            let (endpoints, dirs) = (identity.listeners.clone(), host.health.paths());
             move |shard| async move {
                 Shard::start_timers(&shard);
                 if let Some(credentials) = credentials {
@@ -101,7 +110,7 @@ impl Broker {
                     replication::install(&shard, credentials);
                 }
                 (shard.io).spawn(pass_on_proposals(shard.clone(), handle.clone()));
-                Node::install(shard, handle, cluster_id, endpoint, dirs);
+                Node::install(shard, handle, cluster_id, endpoints, dirs);
             }
         });
         installed.await;
@@ -114,14 +123,22 @@ impl Broker {
         }
         let peers = parts.replication.map(|listener| listener.socket);
         let running = cluster.start(host.clone(), identity, peers).await?;
-        let (address, connections_max) = (parts.client.address, parts.connections_max);
-        parts.client.start(shards.mailboxes(), connections_max);
+        let addresses = (config.listeners.iter().zip(&parts.clients))
+            .map(|(settings, bound)| format!("{} ({})", bound.address, settings.name));
+        let addresses = addresses.collect::<Vec<_>>().join(", ");
+        let connections_max = parts.connections_max;
+        listener::start(
+            shards.mailboxes(),
+            config.clone(),
+            parts.clients,
+            connections_max,
+        );
         tracing::info!(
             "node {} of cluster {cluster_id} has {} shards, and room for {connections_max} connections",
             config.node_id,
             config.shards.len()
         );
-        tracing::info!("listening on {address}");
+        tracing::info!("listening on {addresses}");
         Ok(Broker {
             host,
             cluster: handle,

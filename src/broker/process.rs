@@ -47,8 +47,10 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
         config.socket_send_buffer_bytes,
         config.socket_receive_buffer_bytes,
     ];
-    let client = bind(&config.listener, buffers)
-        .with_context(|| format!("cannot listen on {}", config.listener))?;
+    let clients = config.listeners.iter().map(|listener| {
+        bind(&listener.bind, buffers).with_context(|| format!("cannot listen on {}", listener.bind))
+    });
+    let clients = clients.collect::<anyhow::Result<_>>()?;
     let replication = config.cluster.as_ref().map(|cluster| {
         let endpoint = &cluster.replication_listener;
         bind(endpoint, [None; 2])
@@ -74,10 +76,11 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
             dirs,
             stamped,
             stamp,
-            client,
+            clients,
             replication,
             open_files_max: descriptors * FILES_PERCENT / 100,
-            connections_max: (config.max_connections).min(descriptors * CONNECTIONS_PERCENT / 100),
+            connections_max: (config.admission.connections_max)
+                .min(descriptors * CONNECTIONS_PERCENT / 100),
             config,
         };
         let served = async {

@@ -7,8 +7,8 @@ use bytes::{Buf, Bytes};
 
 use super::pipe::Pipe;
 use super::{CALLS_MAX, Call, Calls, MESSAGE_BYTES_MAX};
-use crate::io::Handle;
 use crate::metadata::{BrokerEpoch, BrokerId};
+use crate::net::Socket;
 use crate::shard::Shard;
 
 /// A broker, one of its shards, and a kind of call.
@@ -38,7 +38,7 @@ impl Served {
 /// Returns when the connection is to be closed.
 pub async fn serve(
     shard: Rc<Shard>,
-    socket: Handle,
+    socket: Socket,
     from: BrokerId,
     epoch: BrokerEpoch,
     from_shard: u16,

@@ -10,7 +10,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::future::select;
 
 use super::{MESSAGE_BYTES_MAX, Wire};
-use crate::io::{Handle, Io, Signal};
+use crate::io::{Io, Signal};
+use crate::net::Socket;
 use crate::peer;
 
 /// A connection on which nothing arrives for this long is closed.
@@ -52,7 +53,7 @@ impl Pipe {
     pub async fn run(
         &self,
         io: &Io,
-        socket: &Handle,
+        socket: &Socket,
         on_frame: impl AsyncFnMut(u64, Bytes),
     ) -> io::Error {
         let (read, write) = (read(io, socket, on_frame), self.write(io, socket));
@@ -61,7 +62,7 @@ impl Pipe {
     }
 
     /// Woken by the first push, this runs after the tasks that were already ready have added theirs.
-    async fn write(&self, io: &Io, socket: &Handle) -> io::Result<Infallible> {
+    async fn write(&self, io: &Io, socket: &Socket) -> io::Result<Infallible> {
         loop {
             let has_unsent = || (!self.unsent.borrow().is_empty()).then_some(());
             self.changed.until(has_unsent).await;
@@ -74,7 +75,7 @@ impl Pipe {
 
 async fn read(
     io: &Io,
-    socket: &Handle,
+    socket: &Socket,
     mut on_frame: impl AsyncFnMut(u64, Bytes),
 ) -> io::Result<Infallible> {
     let mut buffer = BytesMut::new();

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod command_config;
 mod confirm;
 mod failure;
 mod output;

@@ -11,12 +11,12 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
 
-use super::{ClientError, check};
+use super::{ClientError, Connector, check};
 
 /// The largest response accepted. A peer that speaks another protocol usually announces more.
 pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
 
-const CLIENT_ID: &str = "tailrace";
+const SOFTWARE_NAME: &str = "tailrace";
 
 /// The first ApiVersions version that names the client's software.
 const HANDSHAKE_VERSION: i16 = 3;
@@ -48,18 +48,24 @@ fn api_name<R: Request>() -> String {
 }
 
 /// Appends the header of a request. It is written by hand so that a hot path allocates nothing.
-pub fn encode_header<R: Request>(out: &mut Vec<u8>, version: i16, correlation_id: i32) {
+pub fn encode_header<R: Request>(
+    out: &mut Vec<u8>,
+    version: i16,
+    correlation_id: i32,
+    client_id: &str,
+) {
     out.extend(R::KEY.to_be_bytes());
     out.extend(version.to_be_bytes());
     out.extend(correlation_id.to_be_bytes());
-    out.extend((CLIENT_ID.len() as i16).to_be_bytes());
-    out.extend(CLIENT_ID.as_bytes());
+    out.extend((client_id.len() as i16).to_be_bytes());
+    out.extend(client_id.as_bytes());
     if R::header_version(version) >= 2 {
         out.push(0);
     }
 }
 
 pub struct Connection {
+    connector: Connector,
     address: String,
     /// Buffered, so that a small response takes one read.
     stream: BufReader<TcpStream>,
@@ -69,9 +75,14 @@ pub struct Connection {
 
 impl Connection {
     /// Connects to `HOST:PORT` and learns its versions. `timeout` bounds each wait on the socket.
-    pub fn open(address: &str, timeout: Duration) -> Result<Self, ClientError> {
+    pub fn open(
+        connector: &Connector,
+        address: &str,
+        timeout: Duration,
+    ) -> Result<Self, ClientError> {
         let stream = connect(address, timeout).map_err(|cause| io_error(address, cause))?;
         let mut connection = Self {
+            connector: connector.clone(),
             address: address.to_owned(),
             stream: BufReader::new(stream),
             versions: Versions::default(),
@@ -110,7 +121,7 @@ impl Connection {
 
     fn negotiate(&mut self) -> Result<(), ClientError> {
         let request = ApiVersionsRequest::default()
-            .with_client_software_name(StrBytes::from_static_str(CLIENT_ID))
+            .with_client_software_name(StrBytes::from_static_str(SOFTWARE_NAME))
             .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
         let mut body = self.exchange(HANDSHAKE_VERSION, &request)?;
         // An older broker refuses in the layout of version 0, so look before decoding.
@@ -140,7 +151,8 @@ impl Connection {
     ) -> Result<Vec<u8>, ClientError> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut frame = vec![0; 4];
-        encode_header::<R>(&mut frame, version, self.correlation_id);
+        let client_id = &self.connector.config().client_id;
+        encode_header::<R>(&mut frame, version, self.correlation_id, client_id);
         request.encode(&mut frame, version).map_err(|error| {
             ClientError::Protocol(format!("cannot encode {}: {error}", api_name::<R>()))
         })?;

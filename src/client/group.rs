@@ -131,7 +131,7 @@ impl Member {
         self.session.run(&mut self.client, |session, client, at| {
             let connection = match client.connections.remove(at) {
                 Some(open) => open,
-                None => Connection::open(at, client.request_timeout)?,
+                None => Connection::open(&client.connector, at, client.request_timeout)?,
             };
             let request = session.commit_request(&topics);
             Committer::new(connection, session.subject.clone(), &request)

@@ -4,6 +4,7 @@
 mod batches;
 mod committer;
 mod connection;
+mod connector;
 mod consumer_group;
 mod group;
 mod metadata;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashMap;
 
 pub use committer::Committer;
 pub use connection::{Connection, RESPONSE_BYTES_MAX, Versions, encode_header};
+pub use connector::Connector;
 pub use consumer_group::ConsumerMember;
 pub use group::{Member, TopicPartition};
 pub use metadata::{Edge, Leader, Metadata, Topic};
@@ -79,6 +81,7 @@ pub fn topic_name(name: &str) -> TopicName {
 
 /// Connections to one cluster, opened on demand and kept until they fail.
 pub struct Client {
+    connector: Connector,
     /// The bootstrap addresses and every broker learned since; the first one answered last.
     seeds: Vec<String>,
     connections: FxHashMap<String, Connection>,
@@ -89,11 +92,13 @@ pub struct Client {
 impl Client {
     /// Fails at once if no bootstrap address answers. `timeout` bounds each operation's retries.
     pub fn connect(
+        connector: Connector,
         bootstrap: &[String],
         timeout: Duration,
         request_timeout: Duration,
     ) -> Result<Self, ClientError> {
         let mut client = Self {
+            connector,
             seeds: bootstrap.to_vec(),
             connections: FxHashMap::default(),
             timeout,
@@ -101,6 +106,10 @@ impl Client {
         };
         client.any_broker()?;
         Ok(client)
+    }
+
+    pub fn connector(&self) -> &Connector {
+        &self.connector
     }
 
     /// A client for the same cluster with connections of its own, for another thread.
@@ -111,6 +120,7 @@ impl Client {
     /// A sibling with another timeout.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self {
+            connector: self.connector.clone(),
             seeds: self.seeds.clone(),
             connections: FxHashMap::default(),
             timeout,
@@ -184,7 +194,11 @@ impl Client {
     fn connection(&mut self, address: &str) -> Result<&mut Connection, ClientError> {
         Ok(match self.connections.entry(address.to_owned()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Connection::open(address, self.request_timeout)?),
+            Entry::Vacant(entry) => entry.insert(Connection::open(
+                &self.connector,
+                address,
+                self.request_timeout,
+            )?),
         })
     }
 

@@ -60,7 +60,7 @@ impl Agent {
         let hello = Registration {
             id: cx.id(),
             incarnation: cx.incarnation,
-            client: identity.client,
+            listeners: identity.listeners,
             replication: identity.replication,
             rack: cx.config.rack.clone(),
             directories: identity.directories,

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::io::Handle;
 use crate::metadata::{
-    BrokerEpoch, BrokerId, DirectoryId, Endpoint, LogEnd, Members, PartitionId, StoredSettings,
-    Topic, TopicId,
+    BrokerEpoch, BrokerId, DirectoryId, Endpoint, Endpoints, LogEnd, Members, PartitionId,
+    StoredSettings, Topic, TopicId,
 };
+use crate::net::Socket;
 
 /// Stored decisions that the shards must now carry out.
 pub struct Update {
@@ -39,17 +39,17 @@ pub trait Host {
     fn ping(&self) -> impl Future<Output = ()>;
 
     /// Takes over the connection of a follower that has proved who it is.
-    fn serve_follower(&self, socket: Handle, follower: BrokerId, epoch: BrokerEpoch, shard: u16);
+    fn serve_follower(&self, socket: Socket, follower: BrokerId, epoch: BrokerEpoch, shard: u16);
 
     /// Likewise, for another broker's shard that has calls to make.
-    fn serve_calls(&self, socket: Handle, from: BrokerId, epoch: BrokerEpoch, shard: u16);
+    fn serve_calls(&self, socket: Socket, from: BrokerId, epoch: BrokerEpoch, shard: u16);
 }
 
 /// What a broker tells the cluster about itself.
 #[derive(Clone, Debug)]
 pub struct Identity {
     /// As advertised.
-    pub client: Endpoint,
+    pub listeners: Endpoints,
     /// As advertised. None for a single node.
     pub replication: Option<Endpoint>,
     pub directories: Vec<DirectoryId>,

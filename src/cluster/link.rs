@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 
 use super::COMMANDS_QUEUED_MAX;
 use super::wait::{Flag, first};
-use crate::io::{Handle, Io, Signal};
+use crate::io::{Io, Signal};
+use crate::net::Socket;
 use crate::peer::{receive_some, send_all};
 
 /// In each direction. There is room for a reply to every command that a broker may have waiting.
@@ -102,7 +103,7 @@ impl<Out, In> Drop for Link<Out, In> {
 
 impl<Out: Serialize + 'static, In: DeserializeOwned + 'static> Link<Out, In> {
     /// On a socket, a message is its length in four bytes and then JSON.
-    pub fn over(io: &Io, socket: Handle) -> Link<Out, In> {
+    pub fn over(io: &Io, socket: Socket) -> Link<Out, In> {
         let (near, far) = Link::pair();
         let own = io.clone();
         io.spawn(async move {
@@ -125,7 +126,7 @@ impl<Out: Serialize + 'static, In: DeserializeOwned + 'static> Link<Out, In> {
 
 async fn write<In, Out: Serialize>(
     io: &Io,
-    socket: &Handle,
+    socket: &Socket,
     far: &Link<In, Out>,
 ) -> io::Result<()> {
     while let Some(mut message) = far.receive().await {
@@ -148,7 +149,7 @@ async fn write<In, Out: Serialize>(
 
 async fn read<In: DeserializeOwned, Out>(
     io: &Io,
-    socket: &Handle,
+    socket: &Socket,
     far: &Link<In, Out>,
 ) -> io::Result<()> {
     let mut buffer = BytesMut::new();

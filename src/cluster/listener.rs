@@ -51,12 +51,15 @@ async fn accept(cx: &Context, listener: &Handle) -> Handle {
 
 async fn admit(cx: &Context, socket: Handle, agent: &Agent, host: &impl Host) {
     let io = &cx.io;
-    match peer::admit(io, &cx.credentials, &socket).await {
-        Ok((from, Purpose::Pull { shard, epoch })) => {
+    let address = io.driver().peer_address(&socket);
+    match peer::admit(io, &cx.credentials, socket).await {
+        Ok((from, Purpose::Pull { shard, epoch }, socket)) => {
             host.serve_follower(socket, from, epoch, shard);
         }
-        Ok((from, Purpose::Calls { shard, epoch })) => host.serve_calls(socket, from, epoch, shard),
-        Ok((from, Purpose::Control)) => {
+        Ok((from, Purpose::Calls { shard, epoch }, socket)) => {
+            host.serve_calls(socket, from, epoch, shard)
+        }
+        Ok((from, Purpose::Control, socket)) => {
             let link = Link::over(io, socket);
             let greeting = io.within(io.now() + HANDSHAKE_TIMEOUT, link.receive());
             if let Some(Some(Down::Greeting { epoch })) = greeting.await {
@@ -64,9 +67,8 @@ async fn admit(cx: &Context, socket: Handle, agent: &Agent, host: &impl Host) {
             }
         }
         // Dialers give up on a broker that is still starting, and port checks say nothing at all.
-        Ok((_, Purpose::Probe)) | Err(PeerError::Io(_)) => {}
+        Ok((_, Purpose::Probe, _)) | Err(PeerError::Io(_)) => {}
         Err(error) => {
-            let address = io.driver().peer_address(&socket);
             let from = address.map_or("a closed socket".into(), |address| address.to_string());
             let reason = format_args!("the replication listener refuses {from}: {error}");
             log_refusal(io, reason);

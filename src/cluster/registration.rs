@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::ledger::BROKER_IDS;
 use super::wait::{Backoff, REREAD_INTERVAL, Trouble};
 use super::{Context, Identity, OpenError};
-use crate::metadata::{BrokerId, DirectoryId, Endpoint};
+use crate::metadata::{BrokerId, DirectoryId, Endpoint, Endpoints};
 use crate::peer::{self, Purpose};
 use crate::store::{Children, Node, Op, StoreError, Watch};
 
@@ -22,8 +22,7 @@ const OWN_PORT_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 struct Registration {
     /// For people and tools, as in Kafka.
-    #[serde(flatten)]
-    client: Endpoint,
+    listeners: Endpoints,
     replication: Option<Endpoint>,
     incarnation: Uuid,
     directories: Vec<DirectoryId>,
@@ -141,7 +140,7 @@ impl Registrar<'_> {
             None => {}
         }
         let registration = Registration {
-            client: self.identity.client.clone(),
+            listeners: self.identity.listeners.clone(),
             replication: self.identity.replication.clone(),
             incarnation: self.cx.incarnation,
             directories: self.identity.directories.clone(),

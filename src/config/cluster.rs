@@ -1,11 +1,12 @@
 //! The settings that only a member of a cluster has.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::listeners::{is_wildcard, parse_address};
 use super::sources::Sources;
 use super::value::list;
-use super::{ConfigError, Endpoint};
+use super::{ConfigError, Endpoint, ListenerConfig};
 
 /// It is part of every path in a request, and requests have a size limit.
 pub const CHROOT_BYTES_MAX: usize = 255;
@@ -58,11 +59,9 @@ impl ClusterConfig {
     }
 }
 
-/// `bound` and `told` are the client listener's two endpoints.
 pub(super) fn read(
     sources: &Sources,
-    bound: &Endpoint,
-    told: &Endpoint,
+    listeners: &[Arc<ListenerConfig>],
     ignored: &mut Vec<String>,
 ) -> Result<Option<ClusterConfig>, ConfigError> {
     if !sources.is_cluster() {
@@ -74,6 +73,7 @@ pub(super) fn read(
         ignored.extend(given.map(str::to_owned));
         return Ok(None);
     }
+    let (bound, told) = (&listeners[0].bind, &listeners[0].advertised);
     let mut listener = endpoint(sources, "replication.listener")?.unwrap_or(Endpoint {
         host: bound.host.clone(),
         port: REPLICATION_PORT,

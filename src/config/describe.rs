@@ -31,6 +31,7 @@ pub enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +48,8 @@ pub struct Described {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
     pub name: &'static str,
-    pub value: String,
+    /// `None` for a secret.
+    pub value: Option<String>,
     pub source: Source,
 }
 
@@ -55,7 +57,7 @@ impl Described {
     fn new(name: &'static str, setting: &Setting, synonyms: Vec<Synonym>) -> Described {
         Described {
             name,
-            value: synonyms.first().map(|first| first.value.clone()),
+            value: synonyms.first().and_then(|first| first.value.clone()),
             value_type: value_type(name, setting),
             is_read_only: false,
             source: synonyms.first().map_or(Source::Default, |it| it.source),
@@ -78,7 +80,7 @@ impl Defaults {
             if let Some(value) = overrides.get(default.name) {
                 let own = Synonym {
                     name: default.name,
-                    value: value.clone(),
+                    value: Some(value.clone()),
                     source: self.own_source,
                 };
                 let setting = setting.to_mut();
@@ -134,7 +136,7 @@ impl Layers<'_> {
                 one.is_read_only = setting.dynamic_key() != Some(key);
                 // Both names of a setting that has no units show what is in force.
                 if setting.topic.is_none() && setting.broker.len() > 1 {
-                    (one.value, one.source) = (Some(all[0].value.clone()), all[0].source);
+                    (one.value, one.source) = (all[0].value.clone(), all[0].source);
                 }
                 described.push(one);
             }
@@ -158,7 +160,7 @@ impl Layers<'_> {
         let mut add = |name, value: Option<&str>, source| {
             synonyms.extend(value.map(|value| Synonym {
                 name,
-                value: value.to_owned(),
+                value: (!setting.is_secret()).then(|| value.to_owned()),
                 source,
             }));
         };
@@ -174,6 +176,7 @@ impl Layers<'_> {
         if let Some(&key) = setting.broker.last() {
             let default = match sources.default_of(setting) {
                 Value::Int(number) => (number / setting.unit_ms(key)).to_string(),
+                Value::Secret(_) => String::new(),
                 other => other.to_string(),
             };
             let default = Some(default.as_str()).filter(|text| !text.is_empty());
@@ -193,6 +196,7 @@ fn value_type(key: &str, setting: &Setting) -> ValueType {
             ValueType::Long
         }
         (_, Kind::Int(..)) => ValueType::Int,
+        (_, Kind::Secret) => ValueType::Password,
         (_, Kind::Bool) => ValueType::Boolean,
         (_, Kind::Ratio) => ValueType::Double,
         (_, Kind::List(_) | Kind::Replicas) => ValueType::List,

@@ -2,13 +2,17 @@
 //! changed.
 
 mod access;
+mod client;
 mod cluster;
 mod describe;
 mod dynamic;
 mod foreign;
 mod group;
 mod group_overrides;
+mod limits;
 mod listeners;
+mod scoped;
+mod secret;
 mod shards;
 mod sources;
 mod table;
@@ -25,10 +29,14 @@ use std::time::Duration;
 pub use crate::metadata::Endpoint;
 use crate::metadata::{BrokerId, DirectoryId};
 pub use access::AccessConfig;
+pub use client::ClientConfig;
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use describe::{Defaults, Described, Source, Synonym, ValueType};
 pub use dynamic::{Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, check_dynamic};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
+pub use limits::{AddressLimits, Admission};
+pub use listeners::{ListenerConfig, SecurityProtocol};
+pub use secret::Secret;
 pub use shards::{SHARDS_MAX, ShardConfig, cpu_ranges};
 use sources::Sources;
 pub use throttle::{Side, ThrottledReplicas};
@@ -46,8 +54,9 @@ const RACK_BYTES_MAX: usize = 1024;
 pub enum ConfigError {
     #[error("cannot read {}: {reason}", path.display())]
     File { path: PathBuf, reason: String },
-    #[error("--set takes KEY=VALUE, not {0:?}")]
-    Set(String),
+    /// Leaves out the argument, which may be a password.
+    #[error("--set takes KEY=VALUE, and number {0} has no =")]
+    Set(usize),
     #[error("{origin}: {error}")]
     Setting { origin: String, error: SettingError },
     #[error("cannot learn this machine's name or CPUs: {0}")]
@@ -58,9 +67,8 @@ pub enum ConfigError {
 pub struct Config {
     pub node_id: BrokerId,
     pub rack: Option<String>,
-    pub listener: Endpoint,
-    /// Set when clients are told something other than `listener`; see `advertised_endpoint`.
-    pub advertised: Option<Endpoint>,
+    /// Never empty.
+    pub listeners: Vec<Arc<ListenerConfig>>,
     /// `None` for a single node.
     pub cluster: Option<ClusterConfig>,
     /// How long the controller lets a broker stay silent.
@@ -90,7 +98,10 @@ pub struct Config {
     /// `None` leaves the size to the kernel's tuning.
     pub socket_send_buffer_bytes: Option<usize>,
     pub socket_receive_buffer_bytes: Option<usize>,
-    pub max_connections: usize,
+    pub admission: Admission,
+    pub address_limits: AddressLimits,
+    /// How long a client may take to send the rest of a request.
+    pub request_time_max: Duration,
     pub connection_idle: Duration,
     pub producer_id_expiration: Duration,
     pub offsets_topic: OffsetsTopicConfig,
@@ -141,9 +152,8 @@ impl Config {
     fn build(sources: &Sources, usable_cpus: &[usize]) -> Result<Config, ConfigError> {
         let mut ignored = sources.check()?;
         check_combinations(sources)?;
-        let (listener, advertised) = listeners::read(sources, &mut ignored)?;
-        let told = advertised.as_ref().unwrap_or(&listener);
-        let cluster = cluster::read(sources, &listener, told, &mut ignored)?;
+        let listeners = listeners::read(sources, &mut ignored)?;
+        let cluster = cluster::read(sources, &listeners, &mut ignored)?;
         let inherited = topic::Inherited::read(sources)?;
         // The table's ranges make each of the casts below exact.
         let int = |key| sources.value(key).int();
@@ -157,8 +167,7 @@ impl Config {
         Ok(Config {
             node_id: BrokerId(int("node.id") as i32),
             rack: Some(text("broker.rack")).filter(|rack| !rack.is_empty()),
-            listener,
-            advertised,
+            listeners,
             cluster,
             broker_session_timeout: millis("broker.session.timeout.ms"),
             replica_lag_time_max: millis("replica.lag.time.max.ms"),
@@ -191,7 +200,9 @@ impl Config {
             partitions_per_page: int("max.request.partition.size.limit") as usize,
             socket_send_buffer_bytes: size("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: size("socket.receive.buffer.bytes"),
-            max_connections: int("max.connections") as usize,
+            admission: Admission::read(&sources.unscoped()),
+            address_limits: AddressLimits::read(sources)?,
+            request_time_max: millis("socket.request.max.ms"),
             connection_idle: millis("connections.max.idle.ms"),
             producer_id_expiration: millis("producer.id.expiration.ms"),
             offsets_topic: OffsetsTopicConfig {
@@ -207,14 +218,6 @@ impl Config {
             inherited,
             sources: sources.clone(),
         })
-    }
-
-    /// Where clients are told to connect, once the listener is bound to `bound_port`.
-    pub fn advertised_endpoint(&self, bound_port: u16) -> Endpoint {
-        with_port(
-            self.advertised.as_ref().unwrap_or(&self.listener),
-            bound_port,
-        )
     }
 
     /// Every directory that the node writes to: `log.dirs`, then the shards' own. May repeat.

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use java_properties::{LineContent, PropertiesIter};
 
+use super::scoped::split_listener_key;
+use super::secret::HIDDEN;
 use super::table::{self, SETTINGS, Setting, Support};
 use super::value::{SettingError, Value};
 use super::{ConfigError, cluster, foreign, shards};
@@ -46,10 +48,8 @@ impl Sources {
                     reason,
                 })?;
         }
-        for set in sets {
-            let (key, text) = set
-                .split_once('=')
-                .ok_or_else(|| ConfigError::Set(set.clone()))?;
+        for (place, set) in sets.iter().enumerate() {
+            let (key, text) = set.split_once('=').ok_or(ConfigError::Set(place + 1))?;
             sources.insert(key, text, "--set".into());
         }
         Ok(sources)
@@ -68,7 +68,11 @@ impl Sources {
             bytes.push(b'\n');
         }
         for line in PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8) {
-            let line = line.map_err(|error| error.to_string())?;
+            // The parser's own message can quote a part of the line.
+            let line = line.map_err(|error| match error.line_number() {
+                Some(number) => format!("line {number} has a malformed \\u escape"),
+                None => "it is not a properties file".to_owned(),
+            })?;
             let number = line.line_number();
             if let LineContent::KVPair(key, text) = line.content() {
                 if [key, text]
@@ -95,14 +99,14 @@ impl Sources {
     pub fn check(&self) -> Result<Vec<String>, ConfigError> {
         let mut ignored = Vec::new();
         for (key, entry) in &self.entries {
-            let general =
-                shards::split_key(key).map_or_else(|| key.clone(), |(_, general)| general);
+            let general = general_key(key);
             let has_effect = match table::by_broker_key(&general) {
                 Some(setting) => {
                     (setting.parse(key, &entry.text)).map(|_| setting.support != Support::NoEffect)
                 }
-                None => (foreign::check(key, &entry.text).unwrap_or_else(|| Err(unknown(key))))
-                    .map(|()| false),
+                None => (foreign::check(&general, &entry.text)
+                    .unwrap_or_else(|| Err(unknown(key))))
+                .map(|()| false),
             };
             if !has_effect.map_err(|error| self.blame(key, error))? {
                 ignored.push(key.clone());
@@ -157,12 +161,20 @@ impl Sources {
     pub fn invalid(&self, key: &str, reason: impl Into<String>) -> ConfigError {
         let winner = table::by_broker_key(key).and_then(|setting| self.winner(setting));
         let key = winner.map_or(key, |(key, _)| key);
-        let text =
-            (self.given(key).map(str::to_owned)).unwrap_or_else(|| self.value(key).to_string());
+        let text = match (table::by_broker_key(&general_key(key)), self.given(key)) {
+            (Some(setting), _) if setting.is_secret() => HIDDEN.to_owned(),
+            (_, Some(text)) => text.to_owned(),
+            (setting, None) => setting.map_or_else(String::new, |it| self.value_of(it).to_string()),
+        };
         self.blame(key, SettingError::invalid(key, &text, reason))
     }
 
-    fn blame(&self, key: &str, error: SettingError) -> ConfigError {
+    /// An error for a key that cannot be honoured, whatever its value.
+    pub fn refuse(&self, key: &str, reason: &str) -> ConfigError {
+        self.blame(key, SettingError::unsupported(key, reason, ""))
+    }
+
+    pub fn blame(&self, key: &str, error: SettingError) -> ConfigError {
         let origin = self
             .entries
             .get(key)
@@ -178,11 +190,16 @@ pub(super) fn row(key: &str) -> &'static Setting {
     table::by_broker_key(key).unwrap_or_else(|| panic!("{key} is not in the table"))
 }
 
+/// Without the prefix of a shard or a listener.
+pub(super) fn general_key(key: &str) -> String {
+    let of_listener = split_listener_key(key).map(|(_, general)| general.to_owned());
+    let of_shard = || shards::split_key(key).map(|(_, general)| general);
+    (of_listener.or_else(of_shard)).unwrap_or_else(|| key.to_owned())
+}
+
 fn unknown(key: &str) -> SettingError {
     let topic_level = table::by_topic_key(key).and_then(|setting| setting.broker.first().copied());
     let ours = SETTINGS.iter().flat_map(|setting| setting.broker).copied();
-    SettingError::Unknown {
-        key: key.to_owned(),
-        nearest: topic_level.or_else(|| table::nearest(key, ours.chain(foreign::whole_keys()))),
-    }
+    let nearest = || table::nearest(key, ours.chain(foreign::whole_keys()));
+    SettingError::unknown(key, topic_level.or_else(nearest))
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::table::{Setting, Support};
+use super::Secret;
+use super::table::{self, Setting, Support};
 use super::throttle::parse_replicas;
 
 /// As in Kafka. The older versions of its APIs cannot carry a longer one.
@@ -21,6 +22,8 @@ pub(super) enum Kind {
     /// `*`, or `PARTITION:BROKER` separated by commas.
     Replicas,
     Text,
+    /// Text that is never shown.
+    Secret,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +31,7 @@ pub(super) enum Value {
     Int(i64),
     Bool(bool),
     Text(String),
+    Secret(Secret),
 }
 
 impl Value {
@@ -45,6 +49,7 @@ impl fmt::Display for Value {
             Value::Int(number) => number.fmt(f),
             Value::Bool(flag) => flag.fmt(f),
             Value::Text(text) => text.fmt(f),
+            Value::Secret(secret) => secret.fmt(f),
         }
     }
 }
@@ -57,6 +62,11 @@ pub enum SettingError {
         key: String,
         nearest: Option<&'static str>,
     },
+    #[error(
+        "Unknown setting. It is not quoted, as it may hold part of a secret. Is a = missing, or a \\ \
+         at the end of the line before?"
+    )]
+    Unquotable,
     #[error("Unknown topic config name: {key}{}", hint(*nearest))]
     UnknownForTopic {
         key: String,
@@ -98,6 +108,22 @@ fn or_set(allowed: Option<&str>) -> String {
 }
 
 impl SettingError {
+    /// A line that has lost its `=`, or that was meant to continue a secret, reads as a key.
+    pub(super) fn unknown(key: &str, nearest: Option<&'static str>) -> Self {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+        let is_like_a_key = key.contains('.') && key.chars().all(is_plain);
+        let secrets = table::SETTINGS.iter().filter(|row| row.is_secret());
+        let runs_on = (secrets.flat_map(|row| row.broker))
+            .any(|secret| key.split_once(secret).is_some_and(|it| !it.1.is_empty()));
+        if runs_on || !(is_like_a_key || nearest.is_some()) {
+            return Self::Unquotable;
+        }
+        Self::Unknown {
+            key: key.to_owned(),
+            nearest,
+        }
+    }
+
     pub(super) fn invalid(key: &str, value: &str, reason: impl Into<String>) -> Self {
         let value = match value {
             "" => "\"\"".to_owned(),
@@ -150,19 +176,25 @@ impl Kind {
                 Ok(Value::Text(items.join(",")))
             }
             Kind::Replicas => parse_replicas(text).map(Value::Text),
+            Kind::Secret => Ok(Value::Secret(Secret::new(text.to_owned()))),
             Kind::Choice(_) | Kind::Text => Ok(Value::Text(text.to_owned())),
         }
     }
 }
 
 impl Setting {
+    pub(super) fn is_secret(&self) -> bool {
+        matches!(self.kind, Kind::Secret)
+    }
+
     pub(super) fn default_value(&self) -> Value {
         (self.kind.parse(self.default)).expect("the table's defaults are valid")
     }
 
     /// Checks `text`, given under `key`, and converts a later key's minutes or hours to milliseconds.
     pub(super) fn parse(&self, key: &str, text: &str) -> Result<Value, SettingError> {
-        if text.len() > VALUE_BYTES_MAX {
+        // A secret is never sent to a client, and may be a long list of certificates or users.
+        if text.len() > VALUE_BYTES_MAX && !self.is_secret() {
             return Err(SettingError::TooLong(key.to_owned()));
         }
         let text = text.trim();

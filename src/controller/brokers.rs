@@ -5,7 +5,8 @@ use uuid::Uuid;
 
 use super::{Controller, Draft, Record};
 use crate::metadata::{
-    BrokerEpoch, BrokerId, BrokerInfo, BrokerStatus, DirectoryId, Endpoint, PartitionState,
+    BrokerEpoch, BrokerId, BrokerInfo, BrokerStatus, DirectoryId, Endpoint, Endpoints,
+    PartitionState,
 };
 
 /// What a broker says each time the controller reaches it.
@@ -13,7 +14,7 @@ use crate::metadata::{
 pub struct Registration {
     pub id: BrokerId,
     pub incarnation: Uuid,
-    pub client: Endpoint,
+    pub listeners: Endpoints,
     pub replication: Option<Endpoint>,
     pub rack: Option<String>,
     pub directories: Vec<DirectoryId>,
@@ -33,7 +34,7 @@ impl Registration {
                 false => BrokerStatus::Live,
             },
             incarnation: self.incarnation,
-            client: self.client.clone(),
+            listeners: self.listeners.clone(),
             replication: self.replication.clone(),
             rack: self.rack.clone(),
             directories: self.directories.clone(),

@@ -125,6 +125,17 @@ pub struct Space {
     pub total_bytes: u64,
 }
 
+/// Why a job may not run on a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Burden {
+    /// It keeps a core busy for a millisecond or more. A few threads take such jobs in turn.
+    Computes,
+    /// It waits. Each such job gets a thread.
+    Blocks,
+}
+
+pub type Job = Box<dyn FnOnce() + Send>;
+
 /// Nothing here blocks, except `list_dir`, which a shard calls only before it serves.
 pub trait Driver {
     fn now(&self) -> Instant;
@@ -139,6 +150,8 @@ pub trait Driver {
     fn abandon(&self, token: Token);
     /// Runs a task with a smaller share of the core than the data path has.
     fn spawn_background(&self, task: LocalBoxFuture<'static, ()>);
+    /// Runs a job on a thread that is no shard. If there can be no such thread, it is dropped.
+    fn offload(&self, burden: Burden, job: Job);
 
     /// Sends what the socket has room for. `more` says that more bytes follow at once.
     fn send(&self, socket: &Handle, parts: &[IoSlice<'_>], more: bool) -> io::Result<usize>;

@@ -8,6 +8,7 @@ mod doorbell;
 mod driver;
 mod files;
 mod mesh;
+mod offload;
 mod queue;
 mod reactor;
 mod signal;
@@ -15,7 +16,9 @@ mod slice;
 
 pub use buffer::Span;
 pub use doorbell::Doorbell;
-pub use driver::{Descriptor, DirEntry, Done, Driver, Handle, Op, OpenMode, Space, Token};
+pub use driver::{
+    Burden, Descriptor, DirEntry, Done, Driver, Handle, Job, Op, OpenMode, Space, Token,
+};
 pub use mesh::{Mailboxes, Mesh, ShardId};
 pub use queue::Queue;
 pub use reactor::{Io, Reactor, Sleep, Submitted};

@@ -37,7 +37,7 @@ impl<'a> Crew<'a> {
     /// Connects the producers, if the load has any.
     pub fn new(client: &mut Client, load: &'a Load, logs: &'a Logs) -> Result<Self> {
         let workers = (0..load.threads)
-            .map(|_| Worker::new(&logs.table))
+            .map(|_| Worker::new(client.connector(), &logs.table))
             .collect::<Result<_>>()?;
         let mut crew = Self {
             load,

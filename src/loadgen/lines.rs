@@ -14,7 +14,7 @@ use super::link::Link;
 use super::plan::BACKOFF;
 use super::routes::{Routes, Table};
 use super::run::{Run, nanos};
-use crate::client::Connection;
+use crate::client::{Connection, Connector};
 
 const LANE_BITS: u32 = 32;
 
@@ -36,6 +36,7 @@ pub fn owner_of(Token(token): Token) -> (usize, usize) {
 
 /// The cluster as one thread sees it.
 pub struct Network {
+    connector: Connector,
     registry: Registry,
     pub table: Table,
     /// The partitions of each lane.
@@ -43,9 +44,10 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(registry: Registry, table: Table) -> Self {
+    pub fn new(connector: Connector, registry: Registry, table: Table) -> Self {
         let led = partitions_by_lane(&table);
         Self {
+            connector,
             registry,
             table,
             led,
@@ -101,7 +103,8 @@ impl Lines {
         this.widen(network);
         for lane in partitions.map(|partition| network.table.routes[partition].lane) {
             if this.lines[lane].link.is_none() {
-                let connection = Connection::open(&network.table.brokers[lane].1, timeout)?;
+                let connection =
+                    Connection::open(&network.connector, &network.table.brokers[lane].1, timeout)?;
                 this.version = connection.versions().newest::<R>(this.version)?;
                 let stream = connection.into_stream();
                 stream.set_nonblocking(true)?;
@@ -165,7 +168,13 @@ impl Lines {
 
     fn link(&self, lane: usize, network: &Network, stream: TcpStream) -> io::Result<Link> {
         let token = Token(self.client << LANE_BITS | lane);
-        Link::new(stream, self.version, &network.registry, token)
+        Link::new(
+            network.connector.clone(),
+            stream,
+            self.version,
+            &network.registry,
+            token,
+        )
     }
 }
 

@@ -10,7 +10,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
-use crate::client::{RESPONSE_BYTES_MAX, encode_header};
+use crate::client::{Connector, RESPONSE_BYTES_MAX, encode_header};
 
 /// Smaller bodies are cheaper to copy into the frame than to pass to the kernel as a slice.
 const BORROW_BYTES_MIN: usize = 2048;
@@ -46,6 +46,7 @@ impl Frame {
 }
 
 pub struct Link {
+    connector: Connector,
     stream: TcpStream,
     /// The version of the one API that this link carries.
     pub version: i16,
@@ -62,6 +63,7 @@ pub struct Link {
 impl Link {
     /// The stream may still be connecting.
     pub fn new(
+        connector: Connector,
         mut stream: TcpStream,
         version: i16,
         registry: &Registry,
@@ -69,6 +71,7 @@ impl Link {
     ) -> io::Result<Self> {
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
+            connector,
             stream,
             version,
             outbox: VecDeque::new(),
@@ -88,7 +91,8 @@ impl Link {
         frame.bytes.clear();
         frame.bytes.extend([0; 4]);
         self.requests = self.requests.wrapping_add(1);
-        encode_header::<R>(&mut frame.bytes, self.version, self.requests);
+        let client_id = &self.connector.config().client_id;
+        encode_header::<R>(&mut frame.bytes, self.version, self.requests, client_id);
         let outcome = encode(&mut frame, self.version);
         frame.size = frame.pieces().map(<[u8]>::len).sum();
         frame.bytes[..4].copy_from_slice(&(frame.size as u32 - 4).to_be_bytes());

@@ -63,8 +63,13 @@ impl Target {
         request_timeout: Duration,
         work: impl FnOnce(&mut Client) -> Result<T>,
     ) -> Result<T> {
-        let mut client =
-            Client::connect(&self.bootstrap, timeout, request_timeout).context("cannot connect")?;
+        let mut client = Client::connect(
+            self.connector.clone(),
+            &self.bootstrap,
+            timeout,
+            request_timeout,
+        )
+        .context("cannot connect")?;
         let outcome = work(&mut client);
         if !self.delete_topics {
             return outcome;

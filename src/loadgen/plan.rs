@@ -5,6 +5,7 @@ use std::time::Duration;
 use kafka_protocol::messages::TopicName;
 
 use super::Payload;
+use crate::client::Connector;
 use crate::client::NewTopic;
 use crate::records::Compression;
 
@@ -20,6 +21,7 @@ pub const STREAMS_MAX: usize = 10_000_000;
 
 /// The cluster and the topics of a run.
 pub struct Target {
+    pub connector: Connector,
     pub bootstrap: Vec<String>,
     pub topics: Vec<TopicName>,
     pub delete_topics: bool,

@@ -20,6 +20,7 @@ use super::pacer::Pacer;
 use super::producer::Producer;
 use super::routes::Table;
 use super::run::{Run, nanos};
+use crate::client::Connector;
 
 const TIMER: Token = Token(usize::MAX);
 
@@ -108,14 +109,18 @@ impl Ready {
 }
 
 impl Worker<'_> {
-    pub fn new(table: &Table) -> Result<Self> {
+    pub fn new(connector: &Connector, table: &Table) -> Result<Self> {
         let poll = Poll::new()?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let descriptor = timer.as_fd().as_raw_fd();
         poll.registry()
             .register(&mut SourceFd(&descriptor), TIMER, Interest::READABLE)?;
         Ok(Self {
-            network: Network::new(poll.registry().try_clone()?, table.clone()),
+            network: Network::new(
+                connector.clone(),
+                poll.registry().try_clone()?,
+                table.clone(),
+            ),
             poll,
             timer,
             timer_ns: u64::MAX,

@@ -16,6 +16,9 @@ pub struct Endpoint {
     pub port: u16,
 }
 
+/// Where clients reach a broker, by the name of the listener.
+pub type Endpoints = BTreeMap<String, Endpoint>;
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.host.contains(':') {
@@ -44,7 +47,7 @@ pub struct BrokerInfo {
     pub status: BrokerStatus,
     /// Random, and new at each start of the process.
     pub incarnation: Uuid,
-    pub client: Endpoint,
+    pub listeners: Endpoints,
     /// `None` on a single node.
     pub replication: Option<Endpoint>,
     pub rack: Option<String>,

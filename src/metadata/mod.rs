@@ -17,7 +17,7 @@ pub use acl::{
     Subnet, WILDCARD,
 };
 pub use acls::{Acls, Binding};
-pub use broker::{BrokerInfo, BrokerStatus, Endpoint, Members};
+pub use broker::{BrokerInfo, BrokerStatus, Endpoint, Endpoints, Members};
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, IdError, LeaderEpoch, PartitionId, TopicId,
 };

@@ -11,8 +11,8 @@ use std::time::Instant;
 use bytes::{Buf, Bytes, BytesMut};
 use futures::FutureExt;
 
-use super::{Budget, Permit};
-use crate::io::{Done, Handle, Io, Op, Submitted};
+use super::{Budget, Permit, Socket};
+use crate::io::{Done, Io, Op, Submitted};
 
 const PREFIX_BYTES: usize = 4;
 /// The length and the API key, which decides how long a frame may be.
@@ -40,7 +40,7 @@ pub struct Frame {
 
 pub struct FrameReader {
     io: Io,
-    socket: Handle,
+    socket: Rc<Socket>,
     budget: Rc<Budget>,
     /// The longest frame for an API key.
     limit: Box<dyn Fn(i16) -> usize>,
@@ -50,18 +50,15 @@ pub struct FrameReader {
     buffer_is_large: bool,
     receiving: Option<Submitted>,
     drained: bool,
-    large_frame: Option<LargeFrame>,
-}
-
-struct LargeFrame {
-    permit: Permit,
-    since: Instant,
+    /// Of the large frame at the front of the buffer.
+    permit: Option<Permit>,
+    unfinished_since: Option<Instant>,
 }
 
 impl FrameReader {
     pub fn new(
         io: Io,
-        socket: Handle,
+        socket: Rc<Socket>,
         budget: Rc<Budget>,
         limit: impl Fn(i16) -> usize + 'static,
     ) -> FrameReader {
@@ -74,15 +71,14 @@ impl FrameReader {
             buffer_is_large: false,
             receiving: None,
             drained: false,
-            large_frame: None,
+            permit: None,
+            unfinished_since: None,
         }
     }
 
-    /// When the unfinished frame that holds some of the budget last got more of it.
-    pub fn large_frame_since(&self) -> Option<Instant> {
-        let frame = self.large_frame.as_ref()?;
-        let is_whole = matches!(self.frame_size(), Ok(Some(size)) if size <= self.buffer.len());
-        (!is_whole).then_some(frame.since)
+    /// Since when the other side has owed the rest of a frame.
+    pub fn unfinished_since(&self) -> Option<Instant> {
+        self.unfinished_since.filter(|_| self.receiving.is_some())
     }
 
     /// The next frame, if all of it has arrived.
@@ -90,10 +86,11 @@ impl FrameReader {
         let Some(size) = self.frame_size()?.filter(|size| *size <= self.buffer.len()) else {
             return Ok(None);
         };
+        self.unfinished_since = None;
         self.buffer.advance(PREFIX_BYTES);
         Ok(Some(Frame {
             bytes: self.buffer.split_to(size - PREFIX_BYTES).freeze(),
-            permit: self.large_frame.take().map(|frame| frame.permit),
+            permit: self.permit.take(),
         }))
     }
 
@@ -109,8 +106,11 @@ impl FrameReader {
                     }
                     size => self.make_room_for_small(size.unwrap_or(0)),
                 }
+                if !self.buffer.is_empty() {
+                    self.unfinished_since.get_or_insert(self.io.now());
+                }
                 self.receiving.insert(self.io.submit(Op::Receive {
-                    socket: self.socket.clone(),
+                    socket: self.socket.handle.clone(),
                     buffer: std::mem::take(&mut self.buffer),
                     drained: self.drained,
                 }))
@@ -158,12 +158,8 @@ impl FrameReader {
     }
 
     fn poll_room_for_large(&mut self, context: &Context<'_>, size: usize) -> Poll<()> {
-        let now = self.io.now();
-        let frame = self.large_frame.get_or_insert_with(|| LargeFrame {
-            permit: self.budget.permit(),
-            since: now,
-        });
-        if self.buffer.len() >= frame.permit.bytes() {
+        let permit = self.permit.get_or_insert_with(|| self.budget.permit());
+        if self.buffer.len() >= permit.bytes() {
             let doubled = 2 * self.buffer.len().max(SMALL_BUFFER_BYTES);
             let grant = if self.budget.can_spare(size) {
                 size
@@ -171,8 +167,8 @@ impl FrameReader {
                 size.min(doubled)
             };
             // Time spent waiting for the budget is not the client's.
-            frame.since = now;
-            ready!(frame.permit.poll_grow(context, grant));
+            self.unfinished_since = None;
+            ready!(permit.poll_grow(context, grant));
             self.move_to_new_buffer(grant + LOOKAHEAD_BYTES);
         }
         Poll::Ready(())

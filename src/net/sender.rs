@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::{Budget, Permit};
+use super::{Budget, Permit, Socket};
 use crate::io::{Handle, Io, Op, Slice, Slices};
 
 /// Below this, reading a file's bytes into a vectored send costs less than a `sendfile` of their own.
@@ -48,14 +48,14 @@ impl From<io::Error> for SendError {
 /// `on_progress` is called whenever the socket has made room for more.
 pub async fn send(
     io: &Io,
-    socket: &Handle,
+    socket: &Socket,
     slices: Slices,
     slow_readers: &Rc<Budget>,
     on_progress: impl Fn(),
 ) -> Result<(), SendError> {
     let mut sender = Sender {
         io,
-        socket,
+        socket: &socket.handle,
         unsent: slices.into_parts().into(),
         slow_at: io.now() + SLOW_AFTER,
         charged: None,

@@ -20,6 +20,7 @@ use uuid::Uuid;
 
 use crate::io::{Handle, Io};
 use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, Endpoint};
+use crate::net::Socket;
 use secret::PROOF_BYTES;
 pub use secret::Secret;
 use socket::receive_exactly;
@@ -103,9 +104,9 @@ pub async fn dial(
     to: BrokerId,
     endpoint: &Endpoint,
     purpose: Purpose,
-) -> Result<Handle, PeerError> {
+) -> Result<Socket, PeerError> {
     in_time(io, async {
-        let socket = io.connect(&endpoint.host, endpoint.port).await?;
+        let socket = Socket::from(io.connect(&endpoint.host, endpoint.port).await?);
         let offer = encode_offer(credentials, to, purpose, io.random());
         send_all(io, &socket, &offer).await?;
         let [verdict] = receive_exactly(io, &socket).await?;
@@ -130,7 +131,17 @@ pub async fn dial(
 pub async fn admit(
     io: &Io,
     credentials: &Credentials,
-    socket: &Handle,
+    handle: Handle,
+) -> Result<(BrokerId, Purpose, Socket), PeerError> {
+    let socket = Socket::from(handle);
+    let (from, purpose) = check_dialer(io, credentials, &socket).await?;
+    Ok((from, purpose, socket))
+}
+
+async fn check_dialer(
+    io: &Io,
+    credentials: &Credentials,
+    socket: &Socket,
 ) -> Result<(BrokerId, Purpose), PeerError> {
     let admitted = in_time(io, async {
         let preamble: [u8; PREAMBLE_BYTES] = receive_exactly(io, socket).await?;

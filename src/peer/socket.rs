@@ -4,14 +4,18 @@ use std::io::{self, ErrorKind, IoSlice};
 
 use bytes::BytesMut;
 
-use crate::io::{Done, Handle, Io, Op};
+use crate::io::{Done, Io, Op};
+use crate::net::Socket;
 
-pub async fn send_all(io: &Io, socket: &Handle, mut bytes: &[u8]) -> io::Result<()> {
+pub async fn send_all(io: &Io, socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        match io.driver().send(socket, &[IoSlice::new(bytes)], false) {
+        match io
+            .driver()
+            .send(&socket.handle, &[IoSlice::new(bytes)], false)
+        {
             Ok(count) => bytes = &bytes[count..],
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                let socket = socket.clone();
+                let socket = socket.handle.clone();
                 io.run(Op::AwaitWritable { socket }).await?;
             }
             Err(error) => return Err(error),
@@ -21,9 +25,9 @@ pub async fn send_all(io: &Io, socket: &Handle, mut bytes: &[u8]) -> io::Result<
 }
 
 /// Appends at least one byte to `buffer`, and at most its spare capacity.
-pub async fn receive_some(io: &Io, socket: &Handle, buffer: BytesMut) -> io::Result<BytesMut> {
+pub async fn receive_some(io: &Io, socket: &Socket, buffer: BytesMut) -> io::Result<BytesMut> {
     let receive = Op::Receive {
-        socket: socket.clone(),
+        socket: socket.handle.clone(),
         buffer,
         drained: true,
     };
@@ -40,7 +44,7 @@ pub async fn receive_some(io: &Io, socket: &Handle, buffer: BytesMut) -> io::Res
 /// Leaves whatever follows in the socket.
 pub(super) async fn receive_exactly<const N: usize>(
     io: &Io,
-    socket: &Handle,
+    socket: &Socket,
 ) -> io::Result<[u8; N]> {
     let mut buffer = BytesMut::with_capacity(N);
     while buffer.len() < N {

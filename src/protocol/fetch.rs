@@ -84,7 +84,8 @@ impl ResponseFrames {
                 }
                 frames.writer(flexible).no_tagged_fields();
             }
-            frames.writer(flexible).leader_endpoints(
+            frames.leader_endpoints(
+                flexible,
                 reply
                     .partitions
                     .iter()

@@ -1,5 +1,7 @@
 //! Request headers, and the framing of responses.
 
+use std::sync::Arc;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Encodable;
@@ -56,9 +58,19 @@ pub struct ResponseFrames {
     /// Records, each run with its place in `text`.
     inserts: Vec<(usize, Slices)>,
     inserted_bytes: usize,
+    /// Brokers are named by their addresses on this listener.
+    pub(super) listener: Arc<str>,
 }
 
 impl ResponseFrames {
+    /// For a client of the listener with this name.
+    pub fn on_listener(listener: Arc<str>) -> ResponseFrames {
+        ResponseFrames {
+            listener,
+            ..ResponseFrames::default()
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.text.is_empty()
     }

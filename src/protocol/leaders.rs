@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 
+use super::ResponseFrames;
 use super::wire::Writer;
 use crate::metadata::{BrokerId, LeaderEpoch, Members};
 
@@ -29,21 +30,28 @@ impl Writer<'_> {
             }),
         }
     }
+}
 
+impl ResponseFrames {
     /// A response's tagged fields.
-    pub(super) fn leader_endpoints<'a>(&mut self, hints: impl Iterator<Item = &'a LeaderHint>) {
+    pub(super) fn leader_endpoints<'a>(
+        &mut self,
+        flexible: bool,
+        hints: impl Iterator<Item = &'a LeaderHint>,
+    ) {
         let leaders: BTreeMap<_, _> = hints
-            .filter_map(|hint| hint.members.brokers.get_key_value(&hint.leader))
+            .filter_map(|hint| hint.members.brokers.get(&hint.leader))
+            .filter_map(|it| Some((it.id, (it, it.listeners.get(&*self.listener)?))))
             .collect();
         if leaders.is_empty() {
-            return self.no_tagged_fields();
+            return self.writer(flexible).no_tagged_fields();
         }
-        self.tagged_field(0, |out| {
+        self.writer(flexible).tagged_field(0, |out| {
             out.count(Some(leaders.len()));
-            for broker in leaders.values() {
+            for (broker, endpoint) in leaders.values() {
                 out.bytes.put_i32(broker.id.0);
-                out.nullable_string(Some(&broker.client.host));
-                out.bytes.put_i32(broker.client.port.into());
+                out.nullable_string(Some(&endpoint.host));
+                out.bytes.put_i32(endpoint.port.into());
                 out.nullable_string(broker.rack.as_deref());
                 out.no_tagged_fields();
             }

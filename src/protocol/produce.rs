@@ -139,7 +139,8 @@ impl ResponseFrames {
             }
             let throttle_time_ms = 0;
             out.bytes.put_i32(throttle_time_ms);
-            out.leader_endpoints(hints);
+            let flexible = out.flexible;
+            frames.leader_endpoints(flexible, hints);
         });
     }
 }

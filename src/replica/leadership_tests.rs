@@ -30,10 +30,7 @@ fn members() -> Members {
             epoch: LIFE,
             status: BrokerStatus::Live,
             incarnation: uuid::Uuid::nil(),
-            client: Endpoint {
-                host: "localhost".into(),
-                port: 1,
-            },
+            listeners: Default::default(),
             replication: None,
             rack: None,
             directories: Vec::new(),

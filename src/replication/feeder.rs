@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use super::Replication;
 use super::link::Link;
 use super::throttle::Gate;
-use crate::io::{Handle, Signal, Slices};
+use crate::io::{Signal, Slices};
 use crate::metadata::{BrokerEpoch, BrokerId, LeaderEpoch, LogEnd, PartitionId};
-use crate::net::Frame;
+use crate::net::{Frame, Socket};
 use crate::protocol::{Ending, Feed, FloorOrder, FloorReport, Pull, ResponseFrames};
 use crate::replica::Agreement;
 use crate::shard::{Partition, Shard, Tap};
@@ -60,7 +60,7 @@ struct Subscription {
 /// Returns when the connection is to be closed.
 pub async fn serve_follower(
     shard: Rc<Shard>,
-    socket: Handle,
+    socket: Socket,
     follower: BrokerId,
     follower_epoch: BrokerEpoch,
 ) {

@@ -11,8 +11,8 @@ use anyhow::bail;
 use futures::future::select;
 
 use super::Replication;
-use crate::io::Handle;
-use crate::net::{self, Frame, FrameReader};
+
+use crate::net::{self, Frame, FrameReader, Socket};
 use crate::protocol::ResponseFrames;
 
 /// An end that has sent nothing for this long sends an empty frame.
@@ -22,16 +22,16 @@ const SILENT_PERIODS_MAX: u32 = 10;
 
 pub struct Link {
     replication: Rc<Replication>,
-    socket: Handle,
+    socket: Rc<Socket>,
     silent_periods: Cell<u32>,
     has_sent: Cell<bool>,
 }
 
 impl Link {
-    pub fn new(replication: Rc<Replication>, socket: Handle) -> Link {
+    pub fn new(replication: Rc<Replication>, socket: Socket) -> Link {
         Link {
             replication,
-            socket,
+            socket: Rc::new(socket),
             silent_periods: Cell::new(0),
             has_sent: Cell::new(false),
         }

@@ -16,10 +16,10 @@ use super::Replication;
 use super::link::Link;
 use super::throttle::pay;
 use crate::config::Side;
-use crate::io::{Handle, Queue, Signal};
+use crate::io::{Queue, Signal};
 use crate::log::LogError;
 use crate::metadata::BrokerId;
-use crate::net::{Frame, Permit};
+use crate::net::{Frame, Permit, Socket};
 use crate::peer::{self, Purpose};
 use crate::protocol::{Ending, Feed, Pull, ResponseFrames};
 use crate::records;
@@ -256,7 +256,7 @@ impl Puller {
     }
 
     /// Tries for as long as a partition needs it.
-    async fn dial(&self) -> Option<Handle> {
+    async fn dial(&self) -> Option<Socket> {
         let (
             Replication {
                 shard, credentials, ..

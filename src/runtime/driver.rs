@@ -22,7 +22,7 @@ use super::background::Background;
 use super::descriptor::adopt;
 use super::ring::Ring;
 use super::{helpers, mapping};
-use crate::io::{DirEntry, Driver, Handle, Op, Space, Token};
+use crate::io::{Burden, DirEntry, Driver, Handle, Job, Op, Space, Token};
 
 /// `cachestat` has this number on every architecture, and no name in libc on most.
 const SYS_CACHESTAT: libc::c_long = 451;
@@ -64,6 +64,10 @@ impl Driver for LinuxDriver {
 
     fn spawn_background(&self, task: LocalBoxFuture<'static, ()>) {
         self.background.spawn(task);
+    }
+
+    fn offload(&self, burden: Burden, job: Job) {
+        helpers::offload(burden, job);
     }
 
     fn send(&self, socket: &Handle, parts: &[IoSlice<'_>], more: bool) -> io::Result<usize> {

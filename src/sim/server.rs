@@ -109,7 +109,7 @@ impl Server {
                 stamp.set(Some(id));
                 Ok(())
             }),
-            client: listen(CLIENT_PORT),
+            clients: vec![listen(CLIENT_PORT)],
             replication: config.cluster.as_ref().map(|_| listen(REPLICATION_PORT)),
             open_files_max: profile.open_files_max,
             connections_max: 1000,

@@ -7,6 +7,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand};
 use uuid::Uuid;
 
+use crate::cli::command_config::CommandConfig;
 use crate::client::{NewTopic, topic_name};
 use crate::loadgen::{Acks, Consuming, Load, Payload, Plan, Producing, STREAMS_MAX, Shape, Target};
 use crate::metadata::TopicName;
@@ -51,10 +52,12 @@ pub enum Mode {
 /// The options of every mode.
 #[derive(Args)]
 pub struct Place {
-    /// Brokers to start from
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    /// Brokers to start from [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
     #[arg(value_delimiter = ',', value_parser = address)]
     bootstrap: Vec<String>,
+    #[command(flatten)]
+    command_config: CommandConfig,
     /// The topic, which is kept afterwards [default: a new one, deleted afterwards]
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
@@ -236,8 +239,11 @@ impl Place {
         };
         let names: Result<Vec<_>, _> = (0..topics).map(name).collect();
         let names = names.map_err(|error| format!("--topic: {error}"))?;
+        let connector = self.command_config.connector();
+        let connector = connector.map_err(|error| format!("--command-config: {error:#}"))?;
         Ok(Target {
-            bootstrap: self.bootstrap.clone(),
+            bootstrap: connector.bootstrap(&self.bootstrap),
+            connector,
             topics: names.iter().map(|name| topic_name(name.as_str())).collect(),
             delete_topics: self.topic.is_none(),
         })

@@ -22,7 +22,7 @@ fn a_description_lists_what_decides_and_then_what_that_hides() {
     let find = |name| defaults.under(&own).find(|it| it.name == name).unwrap();
     let synonyms = find("retention.ms").into_owned().synonyms.into_iter();
     let synonyms: Vec<_> = synonyms
-        .map(|it| format!("{}={} {:?}", it.name, it.value, it.source))
+        .map(|it| format!("{}={} {:?}", it.name, it.value.as_ref().unwrap(), it.source))
         .collect();
     assert_eq!(
         synonyms,

@@ -63,7 +63,7 @@ fn kafkas_sample_starts_a_broker() {
     let config = clean_sample();
     assert_eq!(config.node_id, BrokerId(4));
     assert_eq!(
-        config.advertised_endpoint(9092).to_string(),
+        config.listeners[0].advertised_endpoint(9092).to_string(),
         "localhost:9092"
     );
     assert_eq!(

@@ -38,6 +38,7 @@ fn range(setting: &Setting) -> String {
         Kind::Choice(choices) | Kind::List(choices) => quoted(choices),
         Kind::Replicas => "`*`, or a list of `PARTITION:BROKER`".into(),
         Kind::Text => "text".into(),
+        Kind::Secret => "secret".into(),
     }
 }
 

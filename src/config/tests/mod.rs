@@ -27,7 +27,7 @@ fn overrides(key: &str, value: &str) -> BTreeMap<String, String> {
 fn the_defaults_are_one_node_on_loopback_with_a_shard_per_cpu() {
     let config = with("").unwrap();
     assert_eq!(
-        config.advertised_endpoint(9092).to_string(),
+        config.listeners[0].advertised_endpoint(9092).to_string(),
         "127.0.0.1:9092"
     );
     assert_eq!(config.data_dirs(), [PathBuf::from("./data")]);
@@ -89,16 +89,13 @@ fn each_refusal_names_its_cause() {
         ("authorizer.class.name=Acls", "Java plugins"),
         ("listeners=localhost:9092", "expected NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://:65536", "expected NAME://HOST:PORT"),
-        ("listeners=SSL://:9093", "TLS and SASL are not supported"),
-        (
-            "listener.security.protocol.map=PLAINTEXT:SSL",
-            "TLS and SASL are not supported",
-        ),
+        ("listeners=SSL://:9093", "TLS"),
+        ("listener.security.protocol.map=PLAINTEXT:SSL", "TLS"),
         ("listeners=OUT://:1", "no known protocol"),
         ("listeners=CONTROLLER://:1", "no listener for clients"),
         (
             "listeners=PLAINTEXT://:1,PLAINTEXT://:2",
-            "only one listener",
+            "two listeners are named PLAINTEXT",
         ),
         (
             "listeners=PLAINTEXT://0.0.0.0:1",
@@ -155,8 +152,11 @@ fn clients_are_told_the_advertised_address_and_the_bound_port() {
         ),
     ] {
         let config = with(sets).unwrap();
-        assert_eq!(config.listener.to_string(), bound);
-        assert_eq!(config.advertised_endpoint(77).to_string(), told);
+        assert_eq!(config.listeners[0].bind.to_string(), bound);
+        assert_eq!(
+            config.listeners[0].advertised_endpoint(77).to_string(),
+            told
+        );
     }
 }
 

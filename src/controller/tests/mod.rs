@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError as Code;
 use uuid::Uuid;
 
 use super::*;
-use crate::metadata::{BrokerEpoch, DirectoryId, Endpoint, IsrIntent, IsrProposal, LogEnd, Topic};
+use crate::metadata::{BrokerEpoch, DirectoryId, IsrIntent, IsrProposal, LogEnd, Topic};
 
 fn ids(ids: &[i32]) -> Vec<BrokerId> {
     ids.iter().copied().map(BrokerId).collect()
@@ -19,10 +19,7 @@ fn registration(id: i32) -> Registration {
     Registration {
         id: BrokerId(id),
         incarnation: Uuid::nil(),
-        client: Endpoint {
-            host: "127.0.0.1".into(),
-            port: 1,
-        },
+        listeners: Default::default(),
         replication: None,
         rack: None,
         directories: vec![DirectoryId(Uuid::from_u128(1))],

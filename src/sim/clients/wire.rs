@@ -5,8 +5,9 @@ use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 
 use crate::client::encode_header;
-use crate::io::{Done, Handle, Io, Op};
-use crate::peer::send_all;
+use crate::io::Io;
+use crate::net::Socket;
+use crate::peer::{receive_some, send_all};
 use crate::sim::machine::{Host, address_of};
 use crate::sim::server::CLIENT_PORT;
 
@@ -15,7 +16,7 @@ const PREFIX_BYTES: usize = 4;
 pub struct Connection {
     pub host: Host,
     io: Io,
-    socket: Handle,
+    socket: Socket,
     received: BytesMut,
     requests: i32,
     responses: i32,
@@ -27,7 +28,7 @@ impl Connection {
         Some(Connection {
             host,
             io: io.clone(),
-            socket: io.connect(&ip, CLIENT_PORT).await.ok()?,
+            socket: io.connect(&ip, CLIENT_PORT).await.ok()?.into(),
             received: BytesMut::new(),
             requests: 0,
             responses: 0,
@@ -37,7 +38,7 @@ impl Connection {
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> Option<()> {
         self.requests += 1;
         let mut frame = vec![0; PREFIX_BYTES];
-        encode_header::<R>(&mut frame, version, self.requests);
+        encode_header::<R>(&mut frame, version, self.requests, "tailrace");
         request.encode(&mut frame, version).unwrap();
         let size = (frame.len() - PREFIX_BYTES) as u32;
         frame[..PREFIX_BYTES].copy_from_slice(&size.to_be_bytes());
@@ -63,15 +64,8 @@ impl Connection {
     async fn fill(&mut self, bytes: usize) -> Option<()> {
         while self.received.len() < bytes {
             self.received.reserve(bytes.max(4096));
-            let receive = self.io.submit(Op::Receive {
-                socket: self.socket.clone(),
-                buffer: std::mem::take(&mut self.received),
-                drained: false,
-            });
-            let Ok(Done::Filled(buffer, 1..)) = receive.await else {
-                return None;
-            };
-            self.received = buffer;
+            let buffer = std::mem::take(&mut self.received);
+            self.received = receive_some(&self.io, &self.socket, buffer).await.ok()?;
         }
         Some(())
     }

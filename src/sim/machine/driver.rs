@@ -23,7 +23,7 @@ use super::disk::Node;
 use super::file::{File, SECTOR};
 use super::network::Socket;
 use super::process::Kernel;
-use crate::io::{DirEntry, Done, Doorbell, Driver, Handle, Op, Space, Token};
+use crate::io::{Burden, DirEntry, Done, Doorbell, Driver, Handle, Job, Op, Space, Token};
 use crate::sim::world::World;
 
 const FILE_OP_US: u64 = 100;
@@ -219,6 +219,10 @@ impl Driver for SimDriver {
     fn spawn_background(&self, task: LocalBoxFuture<'static, ()>) {
         self.background.borrow_mut().push(task);
         self.doorbell.ring();
+    }
+
+    fn offload(&self, _: Burden, job: Job) {
+        job();
     }
 
     fn resolve(&self, host: &str, port: u16) -> LocalBoxFuture<'static, io::Result<SocketAddr>> {

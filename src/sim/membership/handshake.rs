@@ -6,8 +6,9 @@ use bytes::BytesMut;
 use uuid::Uuid;
 
 use super::{PEER_PORT, Rig, endpoint, spawn};
-use crate::io::{Handle, Io, Op};
+use crate::io::{Io, Op};
 use crate::metadata::{BrokerEpoch, BrokerId, ClusterId};
+use crate::net::Socket;
 use crate::peer::{
     self, Credentials, HANDSHAKE_TIMEOUT, Mismatch, PeerError, Purpose, Secret, receive_some,
     send_all,
@@ -18,7 +19,7 @@ const PULL: Purpose = Purpose::Pull {
     epoch: BrokerEpoch(1 << 40),
 };
 
-type Admitted = Result<(BrokerId, Purpose, Handle), PeerError>;
+type Admitted = Result<(BrokerId, Purpose, Socket), PeerError>;
 
 fn credentials(cluster: u128, broker: i32, secret: u8) -> Credentials {
     Credentials {
@@ -34,20 +35,23 @@ fn meet<T: 'static>(rig: &Rig, visit: impl AsyncFnOnce(Io) -> T + 'static) -> (T
     let io = far.clone();
     let admitted = spawn(&far, async move {
         let socket = io.run_open(Op::Accept { listener }).await?;
-        let (from, purpose) = peer::admit(&io, &credentials(1, 2, 1), &socket).await?;
-        Ok((from, purpose, socket))
+        peer::admit(&io, &credentials(1, 2, 1), socket).await
     });
     let visited = rig.wait(spawn(&near.clone(), async move { visit(near).await }));
     (visited, rig.wait(admitted), far)
 }
 
-async fn dial(io: &Io, own: Credentials, to: i32) -> Result<Handle, PeerError> {
+async fn dial(io: &Io, own: Credentials, to: i32) -> Result<Socket, PeerError> {
     peer::dial(io, &own, BrokerId(to), &endpoint(2, PEER_PORT), PULL).await
 }
 
-async fn say(io: &Io, bytes: &[u8]) -> Handle {
+async fn say(io: &Io, bytes: &[u8]) -> Socket {
     let address = endpoint(2, PEER_PORT);
-    let socket = io.connect(&address.host, address.port).await.unwrap();
+    let socket = io
+        .connect(&address.host, address.port)
+        .await
+        .unwrap()
+        .into();
     send_all(io, &socket, bytes).await.unwrap();
     socket
 }

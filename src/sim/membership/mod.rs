@@ -27,6 +27,7 @@ use crate::metadata::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Endpoint, LogEnd, Members, PartitionId, Topic,
     TopicId,
 };
+use crate::net::Socket;
 use crate::store::Store;
 
 const PEER_PORT: u16 = 9192;
@@ -92,11 +93,11 @@ impl Host for Rc<Served> {
         self.resumed.until(is_running).await;
     }
 
-    fn serve_follower(&self, _: Handle, follower: BrokerId, _: BrokerEpoch, _: u16) {
+    fn serve_follower(&self, _: Socket, follower: BrokerId, _: BrokerEpoch, _: u16) {
         panic!("broker {follower} has nothing to pull");
     }
 
-    fn serve_calls(&self, _: Handle, from: BrokerId, _: BrokerEpoch, _: u16) {
+    fn serve_calls(&self, _: Socket, from: BrokerId, _: BrokerEpoch, _: u16) {
         panic!("broker {from} has no shards");
     }
 }
@@ -157,7 +158,7 @@ impl Rig {
         stamped: Option<ClusterId>,
     ) -> Result<Member, OpenError> {
         let identity = Identity {
-            client: endpoint(machine, 9092),
+            listeners: [("PLAINTEXT".into(), endpoint(machine, 9092))].into(),
             replication: listener.as_ref().map(|_| endpoint(machine, PEER_PORT)),
             directories: vec![DirectoryId(Uuid::from_u128(machine as u128))],
             clean_epoch: None,
