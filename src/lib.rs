@@ -23,6 +23,7 @@ pub mod records;
 pub mod replica;
 pub mod replication;
 pub mod runtime;
+pub mod security;
 pub mod shard;
 #[cfg(test)]
 mod sim;

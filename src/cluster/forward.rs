@@ -175,10 +175,11 @@ impl Forwarder {
 /// Whether carrying it out twice does no harm, and gives as true an answer as doing it once.
 fn is_repeatable(command: &Command) -> bool {
     match command {
-        Command::AllocateProducerIds => true,
-        Command::CreateAcls(_) | Command::DeleteAcls(_) => false,
+        Command::AllocateProducerIds | Command::AddInitialUser(..) => true,
+        Command::CreateAcls(_) | Command::DeleteAcls(_) | Command::AlterUsers(_) => false,
         Command::CreateTopics { validate_only, .. }
         | Command::CreatePartitions { validate_only, .. }
+        | Command::AlterQuotas { validate_only, .. }
         | Command::AlterSettings { validate_only, .. } => *validate_only,
         Command::DeleteTopics(_) | Command::ElectLeaders { .. } | Command::Reassign { .. } => false,
     }

@@ -9,13 +9,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Alteration, Controller, Edit, Election, NewPartitions, NewTopic, PARTITIONS_PER_REQUEST_MAX,
-    Refusal, Resource, TopicRef,
+    QuotaChange, Refusal, Resource, TopicRef, UserChange,
 };
 use crate::config::Config;
-use crate::metadata::{Acl, AclFilter, BrokerId, Scope, Topic, TopicId, TopicName};
+use crate::metadata::{
+    Acl, AclFilter, BrokerId, CLIENT_NAME_BYTES_MAX, Scope, ScramUser, Topic, TopicId, TopicName,
+};
 
 /// About what one topic, partition or setting takes in memory, besides its text.
 const ITEM_BYTES: usize = 256;
+/// The most that a change of one user or one quota takes.
+const CLIENT_CHANGE_BYTES: usize = ITEM_BYTES + 2 * CLIENT_NAME_BYTES_MAX;
 
 /// Topics by name, each with a value for some of its partitions.
 pub type ByTopic<T> = Vec<(String, Vec<(i32, T)>)>;
@@ -50,6 +54,12 @@ pub enum Command {
     },
     CreateAcls(Vec<Arc<Acl>>),
     DeleteAcls(Vec<AclFilter>),
+    AlterUsers(Vec<UserChange>),
+    AddInitialUser(String, ScramUser),
+    AlterQuotas {
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
+    },
     /// A block that is never handed out again, even after a crash.
     AllocateProducerIds,
 }
@@ -127,6 +137,19 @@ impl Controller {
             Command::DeleteAcls(filters) => self
                 .delete_acls(filters)
                 .map_or_else(Reply::Refused, Reply::Acls),
+            Command::AlterUsers(changes) => {
+                Reply::Settings(changes.iter().map(|it| self.alter_user(it)).collect())
+            }
+            Command::AddInitialUser(name, user) => {
+                Reply::Settings(vec![self.add_initial_user(name, user)])
+            }
+            Command::AlterQuotas {
+                changes,
+                validate_only,
+            } => {
+                let alter = |change| self.alter_quota(change, *validate_only);
+                Reply::Settings(changes.iter().map(alter).collect())
+            }
             Command::AllocateProducerIds => Reply::ProducerIds(self.allocate_producer_ids()),
         }
     }
@@ -189,6 +212,9 @@ impl Command {
             }
             Command::CreateAcls(acls) => acls.iter().map(|it| ITEM_BYTES + it.text_bytes()).sum(),
             Command::DeleteAcls(filters) => filters.iter().map(filter_weight).sum(),
+            Command::AlterUsers(changes) => changes.len() * CLIENT_CHANGE_BYTES,
+            Command::AlterQuotas { changes, .. } => changes.len() * CLIENT_CHANGE_BYTES,
+            Command::AddInitialUser(..) => CLIENT_CHANGE_BYTES,
             Command::AllocateProducerIds => 0,
         }
     }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::settings::size;
 use crate::metadata::{
-    Acl, Acls, BrokerId, BrokerInfo, BrokerStatus, Overrides, PartitionId, PartitionState, Scope,
-    StoredSettings, Topic, TopicId, TopicName,
+    Acl, Acls, BrokerId, BrokerInfo, BrokerStatus, Overrides, PartitionId, PartitionState, Quota,
+    QuotaEntity, Scope, ScramUser, StoredSettings, Topic, TopicId, TopicName,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,10 @@ pub enum Record {
     Settings(Scope, Overrides),
     Acl(Arc<Acl>),
     AclDeleted(Arc<Acl>),
+    /// All that is kept of the user with this name.
+    ScramUser(String, ScramUser),
+    /// All of the entity's limits.
+    Quota(QuotaEntity, Quota),
     /// The name is free at once. The record stays until the data is gone, because brokers
     /// remove data only when a record says so.
     TopicDeleted(TopicId, Deletion),
@@ -63,6 +67,8 @@ impl Record {
             | Record::Settings(..)
             | Record::Acl(_)
             | Record::AclDeleted(_)
+            | Record::ScramUser(..)
+            | Record::Quota(..)
             | Record::TopicForgotten(_)
             | Record::ProducerIds { .. } => None,
         }
@@ -117,6 +123,17 @@ impl Image {
             }
             Record::Acl(acl) => self.acls_mut().insert(acl),
             Record::AclDeleted(acl) => self.acls_mut().remove(acl),
+            Record::ScramUser(name, user) => {
+                let users = Arc::make_mut(&mut Arc::make_mut(&mut self.settings).users);
+                match user.is_empty() {
+                    true => users.remove(name.as_str()),
+                    false => users.insert(name.as_str().into(), user.clone().into()),
+                };
+            }
+            Record::Quota(entity, quota) => {
+                let quotas = Arc::make_mut(&mut Arc::make_mut(&mut self.settings).quotas);
+                quotas.set(entity.clone(), quota.clone());
+            }
             Record::TopicDeleted(id, deletion) => {
                 self.remove(*id);
                 self.deleted.insert(*id, deletion.clone());
@@ -153,6 +170,9 @@ impl Image {
         let settings = self.settings.all();
         records.extend(settings.map(|(scope, own)| Record::Settings(scope, own.clone())));
         records.extend(self.settings.acls.all().cloned().map(Record::Acl));
+        let (users, quotas) = (self.settings.users.iter(), self.settings.quotas.all());
+        records.extend(users.map(|(name, it)| Record::ScramUser(name.to_string(), (**it).clone())));
+        records.extend(quotas.map(|(entity, own)| Record::Quota(entity.clone(), own.clone())));
         records.extend(self.topics().cloned().map(Record::Topic));
         records.extend(self.brokers.values().cloned().map(Record::Broker));
         records

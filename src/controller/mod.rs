@@ -15,11 +15,13 @@ mod grow;
 mod image;
 mod leaders;
 mod placement;
+mod quotas;
 mod reassign;
 mod recovery;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -38,8 +40,10 @@ pub use error::{AssignmentError, Refusal, TopicError};
 pub use grow::NewPartitions;
 pub use image::{Deletion, Image, Record};
 pub use leaders::{Election, HAND_OVER_TIME_MAX};
+pub use quotas::QuotaChange;
 pub use recovery::LogEndQuery;
 pub use settings::{Alteration, CONFIGURED_GROUPS_MAX, Edit, Resource, TOPIC_SETTINGS_BYTES_MAX};
+pub use users::{SCRAM_USERS_MAX, UserChange};
 
 /// As in Kafka.
 pub const PARTITIONS_PER_REQUEST_MAX: usize = PARTITIONS_PER_TOPIC_MAX;

@@ -7,8 +7,10 @@ mod ids;
 mod name;
 mod partition;
 mod principal;
+mod quotas;
 mod rule;
 mod settings;
+mod users;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,8 +26,12 @@ pub use ids::{
 pub use name::{NAME_BYTES_MAX, NameError, TopicName};
 pub use partition::{IsrIntent, IsrProposal, LogEnd, PartitionState};
 pub use principal::Principal;
+pub use quotas::{EntityName, Quota, QuotaEntity, QuotaKind, Quotas, Rate, Share};
 pub use rule::Rule;
 pub use settings::{Overrides, Scope, StoredSettings};
+pub use users::{
+    CLIENT_NAME_BYTES_MAX, SCRAM_ITERATIONS, ScramCredential, ScramMechanism, ScramUser, ScramUsers,
+};
 
 /// Holds consumer groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";

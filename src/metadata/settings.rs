@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Acls, BrokerId};
+use super::{Acls, BrokerId, Quotas, ScramUsers};
 
 /// Values by key, checked when they were set.
 pub type Overrides = BTreeMap<String, String>;
@@ -28,6 +28,8 @@ pub struct StoredSettings {
     brokers: BTreeMap<BrokerId, Overrides>,
     groups: BTreeMap<String, Overrides>,
     pub acls: Arc<Acls>,
+    pub users: Arc<ScramUsers>,
+    pub quotas: Arc<Quotas>,
 }
 
 impl StoredSettings {

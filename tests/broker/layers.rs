@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
     &["access"],
-    &["replica", "controller", "group"],
+    &["security", "replica", "controller", "group"],
     &["config"],
     &["protocol", "records", "metadata", "io"],
 ];
@@ -26,7 +26,7 @@ const SIDEWAYS: &[(&str, &str)] = &[
     ("protocol", "io"),
     ("protocol", "metadata"),
 ];
-const STATE_MACHINES: [&str; 3] = ["replica", "controller", "group"];
+const STATE_MACHINES: [&str; 4] = ["security", "replica", "controller", "group"];
 
 struct Source {
     /// Below `src/`.

@@ -8,6 +8,7 @@
 //! /partitions/ID.CHUNK         leader, epochs and replicas of up to 64 partitions
 //! /settings/SCOPE              the settings of the cluster, of a broker or of a group
 //! /acls/N                      about 32 KiB of ACLs
+//! /settings/client-DIGEST      a SCRAM user, or the quota of a user or a client id
 //! ```
 //!
 //! A large change takes several commits, and any may be the last. So a topic's node is written
@@ -47,6 +48,7 @@ const TOPICS: &str = "/topics";
 const PARTITIONS: &str = "/partitions";
 const SETTINGS: &str = "/settings";
 const ACLS: &str = "/acls";
+const CLIENT_SETTINGS: &str = "/settings/client-";
 const BROKERS: &str = "/brokers";
 const BROKER_RECORDS: &str = "/brokers/records";
 /// Holds an ephemeral node for each running broker.
@@ -164,6 +166,8 @@ impl Ledger {
             }
             Record::Acl(acl) => self.acls.add(acl),
             Record::AclDeleted(acl) => self.acls.remove(acl),
+            Record::ScramUser(name, user) => self.stage_client(name, record, user.is_empty()),
+            Record::Quota(entity, quota) => self.stage_client(entity, record, quota.is_empty()),
             Record::Broker(broker) => {
                 self.put(format!("{BROKER_RECORDS}/{}", broker.id), encode(broker));
             }
@@ -177,6 +181,16 @@ impl Ledger {
             }
             Record::TopicForgotten(id) => self.remove(topic_path(*id)),
             Record::ProducerIds { next } => self.put(PRODUCER_IDS.into(), encode(next)),
+        }
+    }
+
+    /// The node holds the record as it is.
+    fn stage_client(&mut self, key: &impl Serialize, record: &Record, is_gone: bool) {
+        let digest = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(encode(key)));
+        let path = format!("{CLIENT_SETTINGS}{digest}");
+        match is_gone {
+            true => self.remove(path),
+            false => self.put(path, encode(record)),
         }
     }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use futures::future::{TryFutureExt, try_join, try_join5};
 
 use super::{
-    ACLS, AclChunks, BROKER_RECORDS, LedgerError, PARTITIONS, PARTITIONS_PER_CHUNK, PRODUCER_IDS,
-    SETTINGS, SettingsNode, TOPICS, TopicNode, chunk_path, damaged, decode,
+    ACLS, AclChunks, BROKER_RECORDS, CLIENT_SETTINGS, LedgerError, PARTITIONS,
+    PARTITIONS_PER_CHUNK, PRODUCER_IDS, SETTINGS, SettingsNode, TOPICS, TopicNode, chunk_path,
+    damaged, decode,
 };
 use crate::controller::{Image, Record};
 use crate::metadata::{Acl, PartitionState, Topic};
@@ -46,6 +47,10 @@ pub(super) async fn read(store: &dyn Store) -> Result<Stored, LedgerError> {
         image.apply(&Record::Broker(decode(path, node)?));
     }
     for (path, node) in &settings {
+        if path.starts_with(CLIENT_SETTINGS) {
+            image.apply(&decode(path, node)?);
+            continue;
+        }
         let SettingsNode { scope, overrides } = decode(path, node)?;
         image.apply(&Record::Settings(scope, overrides));
     }
