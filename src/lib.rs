@@ -29,3 +29,4 @@ pub mod shard;
 mod sim;
 pub mod store;
 pub mod tune;
+pub mod txn;

@@ -3,11 +3,16 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::Context;
 use super::table::SERVED;
+
+/// Clients that see it leave adding partitions to the broker, and expect a new epoch from EndTxn.
+const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
 
 pub(super) async fn handle(cx: Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let refuse =
@@ -30,7 +35,20 @@ pub(super) async fn handle(cx: Context, request: ApiVersionsRequest) -> ApiVersi
     }
     let mut apis: Vec<_> = SERVED.iter().map(advertise).collect();
     apis.sort_unstable_by_key(|api| api.api_key);
-    ApiVersionsResponse::default().with_api_keys(apis)
+    let (name, level) = TRANSACTION_FEATURE;
+    let supported = SupportedFeatureKey::default()
+        .with_name(name.into())
+        .with_min_version(level)
+        .with_max_version(level);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(name.into())
+        .with_min_version_level(level)
+        .with_max_version_level(level);
+    ApiVersionsResponse::default()
+        .with_api_keys(apis)
+        .with_supported_features(vec![supported])
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(vec![finalized])
 }
 
 /// The answer, in version 0, to a version that is too new. It tells the client which to try.

@@ -6,8 +6,9 @@ use kafka_protocol::ResponseError;
 
 use super::Node;
 use super::topics::{CONTROLLER_WAIT_MS, ask_controller};
+use crate::config::Config;
 use crate::controller::{Command, NewTopic, PARTITIONS_PER_REQUEST_MAX, Refusal};
-use crate::metadata::{OFFSETS_TOPIC, TopicName};
+use crate::metadata::TopicName;
 
 /// Clients ask again many times a second for a topic that cannot be created.
 const WARNING_INTERVAL_MS: u64 = 60_000;
@@ -27,14 +28,12 @@ impl AutoCreator {
         }
         let mut partitions_left = PARTITIONS_PER_REQUEST_MAX as i32;
         let fits = |name: &&str| {
-            partitions_left -= match *name {
-                OFFSETS_TOPIC => config.offsets_topic.num_partitions,
-                _ => config.num_partitions,
-            };
+            let internal = config.internal_topic(name);
+            partitions_left -= internal.map_or(config.num_partitions, |it| it.num_partitions);
             partitions_left >= 0
         };
         let names: Vec<&str> = names
-            .filter(|name| is_creatable(name))
+            .filter(|name| is_creatable(config, name))
             .take_while(fits)
             .collect();
         if names.is_empty() {
@@ -75,7 +74,8 @@ pub(super) async fn ensure_topics(
     Ok(results.collect())
 }
 
-/// Kafka's other internal topics belong to coordinators that this broker does not have.
-fn is_creatable(name: &str) -> bool {
-    name == OFFSETS_TOPIC || TopicName::new(name).is_ok_and(|name| !name.is_internal())
+/// Kafka's other internal topic belongs to a coordinator that this broker does not have.
+fn is_creatable(config: &Config, name: &str) -> bool {
+    config.internal_topic(name).is_some()
+        || TopicName::new(name).is_ok_and(|name| !name.is_internal())
 }

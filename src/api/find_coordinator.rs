@@ -1,4 +1,4 @@
-//! FindCoordinator. A group's coordinator is the leader of its partition of the offsets topic.
+//! FindCoordinator. It is the leader of the key's partition of an internal topic.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::brokers::Brokers;
 use super::{Context, Node};
 use crate::controller::Refusal;
 use crate::group::partition_for;
-use crate::metadata::{OFFSETS_TOPIC, Topic};
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 
 pub(super) const BATCHED_VERSION: i16 = 4;
 pub(super) const GROUP_KEY_TYPE: i8 = 0;
@@ -26,29 +26,24 @@ pub(super) async fn handle(
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let mut keys = request.coordinator_keys;
-    let offsets = if keys.len() > KEYS_MAX {
+    let topic = if keys.len() > KEYS_MAX {
         keys.truncate(1);
         let message = format!("A request may name at most {KEYS_MAX} keys.");
         Err(Refusal::invalid(&message))
     } else if request.key_type == GROUP_KEY_TYPE {
-        offsets_topic(&cx.node).await
+        internal_topic(&cx.node, OFFSETS_TOPIC).await
     } else if request.key_type == TRANSACTION_KEY_TYPE {
-        // Producers give up on this code, where others make some retry until they time out.
-        let error = ResponseError::TransactionalIdAuthorizationFailed;
-        Err(Refusal::new(
-            error,
-            "This broker does not support transactions.",
-        ))
+        internal_topic(&cx.node, TRANSACTIONS_TOPIC).await
     } else {
         Err(Refusal::invalid(
-            "This broker coordinates consumer groups only.",
+            "This broker coordinates consumer groups and transactions only.",
         ))
     };
     let brokers = Brokers::of(&cx);
     let find = |key: &str| {
-        let found = offsets
+        let found = topic
             .clone()
-            .and_then(|offsets| coordinator(&brokers, &offsets, key));
+            .and_then(|topic| coordinator(&brokers, &topic, key));
         found.unwrap_or_else(refused)
     };
     if cx.version >= BATCHED_VERSION {
@@ -71,27 +66,23 @@ pub(super) async fn handle(
 }
 
 /// Creates it if there is none.
-async fn offsets_topic(node: &Node) -> Result<Arc<Topic>, Refusal> {
+pub(super) async fn internal_topic(node: &Node, name: &str) -> Result<Arc<Topic>, Refusal> {
     let unavailable = ResponseError::CoordinatorNotAvailable;
-    if node.shard.route_by_name(OFFSETS_TOPIC).is_none() {
-        let results = ensure_topics(node, &[OFFSETS_TOPIC]).await;
+    if node.shard.route_by_name(name).is_none() {
+        let results = ensure_topics(node, &[name]).await;
         let created: Result<(), Refusal> =
             results.and_then(|results| results.into_iter().collect());
-        created.map_err(|cause| {
-            Refusal::new(
-                unavailable,
-                format!("Cannot create {OFFSETS_TOPIC}. {cause}"),
-            )
-        })?;
+        created
+            .map_err(|cause| Refusal::new(unavailable, format!("Cannot create {name}. {cause}")))?;
     }
-    let route = node.shard.route_by_name(OFFSETS_TOPIC);
+    let route = node.shard.route_by_name(name);
     route
         .map(|route| route.topic.clone())
         .ok_or(Refusal::bare(unavailable))
 }
 
-fn coordinator(brokers: &Brokers, offsets: &Topic, group: &str) -> Result<Coordinator, Refusal> {
-    let state = offsets.partition(partition_for(group, offsets.partitions.len()));
+fn coordinator(brokers: &Brokers, topic: &Topic, key: &str) -> Result<Coordinator, Refusal> {
+    let state = topic.partition(partition_for(key, topic.partitions.len()));
     let leader = state.and_then(|state| brokers.serving(state.leader?));
     let leader = leader.ok_or(Refusal::bare(ResponseError::CoordinatorNotAvailable))?;
     Ok(Coordinator::default()

@@ -1,4 +1,4 @@
-//! InitProducerId, for idempotent producers. Each call gets an id that was never used, at epoch 0.
+//! InitProducerId. Without a transactional id, each call gets an id that was never used, at epoch 0.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -10,11 +10,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::topics::{CONTROLLER_WAIT_MS, ask_controller, deadline};
+use super::transactions::{ask_for_producer, error_code};
 use super::{Context, Node};
 use crate::controller::Command;
 use crate::io::Queue;
+use crate::txn::{Action, Producer};
 
 const NONE: i16 = -1;
+const FENCED_FROM: i16 = 4;
 
 const REFILL_PAUSE: Duration = Duration::from_secs(1);
 
@@ -62,35 +65,37 @@ async fn allocate(node: &Node) -> Option<Range<i64>> {
     reply.await.ok()?.into_producer_ids().ok()
 }
 
+/// A producer id that was never used.
+pub(super) async fn fresh_id(node: &Node) -> Result<i64, ResponseError> {
+    // This also bounds the wait behind others who are asking for a block.
+    let (io, deadline) = (&node.shard.io, deadline(node, CONTROLLER_WAIT_MS));
+    let id = io.within(deadline, node.producer_ids.next(node)).await;
+    id.flatten().ok_or(ResponseError::CoordinatorLoadInProgress)
+}
+
 pub(super) async fn handle(cx: Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
-    match assign(&cx, &request).await {
-        Ok(id) => response.with_producer_id(id.into()).with_producer_epoch(0),
+    match assign(&cx.node, &request).await {
+        Ok(Producer { id, epoch }) => response
+            .with_producer_id(id.into())
+            .with_producer_epoch(epoch),
         Err(error) => response
-            .with_error_code(error.code())
+            .with_error_code(error_code(error, cx.version >= FENCED_FROM))
             .with_producer_epoch(NONE),
     }
 }
 
-async fn assign(cx: &Context, request: &InitProducerIdRequest) -> Result<i64, ResponseError> {
-    if (request.producer_id.0 == i64::from(NONE)) != (request.producer_epoch == NONE) {
+async fn assign(node: &Node, request: &InitProducerIdRequest) -> Result<Producer, ResponseError> {
+    let (id, epoch) = (request.producer_id.0, request.producer_epoch);
+    if (id == i64::from(NONE)) != (epoch == NONE) {
         return Err(ResponseError::InvalidRequest);
     }
-    match &request.transactional_id {
-        Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
-        // There are no transactions. librdkafka would retry an "unsupported" code without end,
-        // and this one both stops clients and points at the setting.
-        Some(_) => Err(ResponseError::TransactionalIdAuthorizationFailed),
-        None => {
-            let node = &*cx.node;
-            // This also bounds the wait behind others who are asking for a block.
-            let id = node.shard.io.within(
-                deadline(node, CONTROLLER_WAIT_MS),
-                node.producer_ids.next(node),
-            );
-            id.await
-                .flatten()
-                .ok_or(ResponseError::CoordinatorLoadInProgress)
-        }
-    }
+    let Some(transactional_id) = &request.transactional_id else {
+        return fresh_id(node).await.map(|id| Producer { id, epoch: 0 });
+    };
+    let action = Action::Init {
+        timeout_ms: request.transaction_timeout_ms,
+        current: (epoch != NONE).then_some(Producer { id, epoch }),
+    };
+    ask_for_producer(node, transactional_id, action).await
 }

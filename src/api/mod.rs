@@ -1,6 +1,8 @@
 //! Kafka's APIs: one file for each, one table of versions, and the loop that serves a connection.
 
 mod acls;
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
@@ -23,7 +25,9 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod groups;
@@ -38,17 +42,21 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod produce_verification;
 mod recompression;
 mod rules;
 mod sync_group;
 mod table;
 mod topics;
+mod transactions;
+mod txn_offset_commit;
 
 use std::cell::RefCell;
 use std::path::PathBuf;

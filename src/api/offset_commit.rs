@@ -8,5 +8,13 @@ use crate::group::Commit;
 
 pub(super) async fn handle(cx: Context, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let version = cx.version;
-    coordinator::ask(&cx.node.shard, Commit { request, version }).await
+    coordinator::ask(
+        &cx.node.shard,
+        Commit {
+            request,
+            version,
+            producer: None,
+        },
+    )
+    .await
 }

@@ -16,8 +16,10 @@ use crate::group::Fetch;
 pub(super) const BATCHED_VERSION: i16 = 8;
 
 pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let require_stable = request.require_stable;
     if cx.version >= BATCHED_VERSION {
-        return OffsetFetchResponse::default().with_groups(fetch_groups(&cx, request.groups).await);
+        return OffsetFetchResponse::default()
+            .with_groups(fetch_groups(&cx, request.groups, require_stable).await);
     }
     let topics = request.topics.map(|topics| {
         let topics = topics.into_iter().map(|topic| {
@@ -30,7 +32,9 @@ pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFe
     let group = OffsetFetchRequestGroup::default()
         .with_group_id(request.group_id)
         .with_topics(topics);
-    let answer = fetch_groups(&cx, vec![group]).await.remove(0);
+    let answer = fetch_groups(&cx, vec![group], require_stable)
+        .await
+        .remove(0);
     OffsetFetchResponse::default()
         .with_error_code(answer.error_code)
         .with_topics(answer.topics.into_iter().map(unbatched).collect())
@@ -39,9 +43,14 @@ pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFe
 async fn fetch_groups(
     cx: &Context,
     groups: Vec<OffsetFetchRequestGroup>,
+    require_stable: bool,
 ) -> Vec<OffsetFetchResponseGroup> {
     let version = cx.version;
-    let fetches = groups.into_iter().map(|request| Fetch { request, version });
+    let fetches = groups.into_iter().map(|request| Fetch {
+        request,
+        version,
+        require_stable,
+    });
     ask_each(&cx.node.shard, fetches, Fetch::size).await
 }
 

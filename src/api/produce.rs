@@ -13,6 +13,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::Node;
 use super::leader_hint::leader_hint;
+use super::produce_verification::verify;
 use super::recompression::Target;
 use super::rules;
 use crate::access::Caller;
@@ -24,7 +25,7 @@ use crate::protocol::{
 };
 use crate::records::{BatchError, BatchHeader, NO_TIMESTAMP, Rules, ValidBatch};
 use crate::replica::Refusals;
-use crate::shard::{Acks, ByOwner, PartitionError, Shard};
+use crate::shard::{Acks, ByOwner, Guard, PartitionError, Shard};
 
 const ZSTD_FROM: i16 = 7;
 const LEADER_HINTS_FROM: i16 = 10;
@@ -50,6 +51,7 @@ struct Append {
     id: PartitionId,
     batch: ValidBatch,
     is_overtaking: bool,
+    guard: Option<Guard>,
 }
 
 /// A good batch, with its owner and what it still has to become.
@@ -85,8 +87,9 @@ impl Producer {
             timeout_ms,
             topics,
             partitions: batches,
-            ..
+            transactional_id,
         } = request;
+        let mut unverified = transactional_id.as_ref().map(|_| Vec::new());
         let mut partitions = Vec::with_capacity(batches.len());
         let mut appends = ByOwner::new(&node.shard.mesh, batches.len());
         let mut batches = batches.into_iter();
@@ -97,22 +100,23 @@ impl Producer {
             for (index, records) in batches.by_ref().take(*count) {
                 let (size, inflated_before) = (records.len() as u64, bytes_inflated());
                 let place = partitions.len();
-                let checked = self.check(node, header.version, acks, (topic, index), records);
-                let mut error = match checked {
-                    Ok((owner, append, None)) => {
-                        appends.push(owner, (place, append));
-                        None
-                    }
+                let terms = (header.version, acks, unverified.is_some());
+                let key = || refusal_key(topic, index);
+                let checked = match self.check(node, terms, (topic, index), records) {
+                    Ok((owner, append, None)) => Ok((owner, append)),
+                    // On the heap, so that it adds nothing to the size of a connection.
                     Ok((owner, append, Some(target))) => {
-                        let key = refusal_key(topic, index);
-                        // On the heap, so that it adds nothing to the size of a connection.
-                        Box::pin(self.recompress(node, key, append, target, &mut recompressed))
+                        Box::pin(self.recompress(node, key(), append, target, &mut recompressed))
                             .await
-                            .map(|append| appends.push(owner, (place, append)))
-                            .err()
+                            .map(|append| (owner, append))
                     }
-                    Err(error) => Some(error),
+                    Err(error) => Err(error),
                 };
+                let queued = checked.map(|(owner, append)| match &mut unverified {
+                    None => appends.push(owner, (place, append)),
+                    Some(unverified) => unverified.push((owner, key(), place, append)),
+                });
+                let mut error = queued.err();
                 if let Some(error) = &mut error {
                     record_errors += error.records.len();
                     if record_errors > RECORD_ERRORS_PER_REQUEST_MAX {
@@ -131,6 +135,25 @@ impl Producer {
                 if checked_bytes >= CHECKED_BYTES_PER_TURN {
                     checked_bytes = 0;
                     node.shard.io.yield_now().await;
+                }
+            }
+        }
+        if let Some((id, unverified)) = transactional_id.zip(unverified) {
+            // The next request waits meanwhile, or its batches could overtake these.
+            let batches = unverified
+                .iter()
+                .map(|(.., it)| (it.id, *it.batch.header()));
+            let guards = Box::pin(verify(&node.shard, id, header.version, batches.collect())).await;
+            for ((owner, key, place, append), guard) in unverified.into_iter().zip(guards) {
+                match guard {
+                    Ok(guard) => appends.push(owner, (place, Append { guard, ..append })),
+                    Err(error) => {
+                        if error.code.is_retriable() {
+                            self.refusals
+                                .note(key, append.batch.header(), node.shard.io.wall_ms());
+                        }
+                        partitions[place].error = Some(error);
+                    }
                 }
             }
         }
@@ -156,8 +179,7 @@ impl Producer {
     fn check(
         &mut self,
         node: &Node,
-        version: i16,
-        acks: i16,
+        (version, acks, allows_transactional): (i16, i16, bool),
         (topic, index): (&TopicKey, i32),
         records: Bytes,
     ) -> Result<Checked, Box<ProduceError>> {
@@ -189,7 +211,7 @@ impl Producer {
             log_append_time: route.config.log_append_time,
             requires_keys: route.config.compacts,
             zstd_allowed: version >= ZSTD_FROM,
-            allows_transactional: false,
+            allows_transactional,
         };
         let batch = node
             .validator
@@ -207,6 +229,7 @@ impl Producer {
             id,
             batch,
             is_overtaking,
+            guard: None,
         };
         Ok((owner, append, target))
     }
@@ -236,7 +259,7 @@ fn refusal_key(topic: &TopicKey, index: i32) -> (u64, i32) {
     (FxBuildHasher.hash_one(topic), index)
 }
 
-fn bare(code: ResponseError) -> Box<ProduceError> {
+pub(super) fn bare(code: ResponseError) -> Box<ProduceError> {
     Box::new(ProduceError {
         code,
         message: None,
@@ -245,7 +268,7 @@ fn bare(code: ResponseError) -> Box<ProduceError> {
     })
 }
 
-fn explained(code: ResponseError, message: impl ToString) -> Box<ProduceError> {
+pub(super) fn explained(code: ResponseError, message: impl ToString) -> Box<ProduceError> {
     Box::new(ProduceError {
         code,
         message: Some(message.to_string()),
@@ -276,6 +299,7 @@ fn append_all(
             id,
             batch,
             is_overtaking,
+            guard,
         },
     ) in appends
     {
@@ -289,7 +313,7 @@ fn append_all(
             continue;
         };
         let (receipt, log_start_offset) = (
-            partition.append(batch, acks, is_overtaking),
+            partition.append_verified(batch, acks, is_overtaking, guard),
             partition.log.start_offset(),
         );
         match &receipt {

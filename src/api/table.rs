@@ -60,6 +60,12 @@ apis! {
     DeleteRecords 0..=2, delete_records;
     InitProducerId 0..=5, init_producer_id;
     OffsetForLeaderEpoch 2..=4, offset_for_leader_epoch;
+    AddPartitionsToTxn 0..=5, add_partitions_to_txn;
+    AddOffsetsToTxn 0..=4, add_offsets_to_txn;
+    EndTxn 0..=5, end_txn;
+    TxnOffsetCommit 0..=6, txn_offset_commit;
+    DescribeTransactions 0..=0, describe_transactions;
+    ListTransactions 0..=2, list_transactions;
     DescribeAcls 1..=3, describe_acls;
     CreateAcls 1..=3, create_acls;
     DeleteAcls 1..=3, delete_acls;

@@ -157,6 +157,7 @@ impl ShardHost {
                 shard.set_settings(settings);
                 shard.set_members(members, own_epoch);
                 routes.into_iter().for_each(|route| shard.add_route(route));
+                shard.mesh.service::<Coordinator>().on_routes_added();
                 retired
             }
         });

@@ -18,6 +18,8 @@ const REPLICATION_PORT: u16 = 9192;
 pub(super) const DEFAULTS: &[(&str, &str)] = &[
     ("default.replication.factor", "3"),
     ("offsets.topic.replication.factor", "3"),
+    ("transaction.state.log.replication.factor", "3"),
+    ("transaction.state.log.min.isr", "2"),
     ("min.insync.replicas", "2"),
 ];
 
@@ -65,9 +67,13 @@ pub(super) fn read(
     ignored: &mut Vec<String>,
 ) -> Result<Option<ClusterConfig>, ConfigError> {
     if !sources.is_cluster() {
-        if sources.value("offsets.topic.replication.factor").int() > 1 {
+        let factors = [
+            "offsets.topic.replication.factor",
+            "transaction.state.log.replication.factor",
+        ];
+        if let Some(key) = factors.iter().find(|key| sources.value(key).int() > 1) {
             let reason = "a single node holds one replica; set zookeeper.connect, or remove this";
-            return Err(sources.invalid("offsets.topic.replication.factor", reason));
+            return Err(sources.invalid(key, reason));
         }
         let given = sources.keys().filter(|key| CLUSTER_KEYS.contains(key));
         ignored.extend(given.map(str::to_owned));

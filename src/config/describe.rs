@@ -189,7 +189,9 @@ impl Layers<'_> {
 /// As Kafka declares it.
 fn value_type(key: &str, setting: &Setting) -> ValueType {
     match (key, setting.kind) {
-        ("offsets.topic.replication.factor", _) => ValueType::Short,
+        ("offsets.topic.replication.factor" | "transaction.state.log.replication.factor", _) => {
+            ValueType::Short
+        }
         ("listeners" | "advertised.listeners" | "log.dirs" | "log.dir", _) => ValueType::List,
         ("leader.imbalance.check.interval.seconds", _) => ValueType::Long,
         (_, Kind::Int(_, max)) if max > i32::MAX.into() && setting.unit_ms(key) == 1 => {

@@ -27,7 +27,7 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("metadata.log.dir", "", "the metadata store lives in ZooKeeper or in each of log.dirs"),
     ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
     ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
-    ("transaction.two.phase.commit.enable", "false", "transactions are not supported"),
+    ("transaction.two.phase.commit.enable", "false", "two-phase commit is not supported"),
     ("offsets.topic.compression.codec", "0", "committed offsets are stored uncompressed"),
     ("unstable.*", "false", "unstable APIs and features are not served"),
 ];
@@ -58,7 +58,8 @@ pub(super) const IGNORED: &[&str] = &[
     "leader.imbalance.per.broker.percentage", "unclean.leader.election.interval.ms",
     "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms", "request.timeout.ms", "socket.connection.setup.*",
     // Tuning for features that clients are not offered, or that another key would have to turn on.
-    "transaction.*", "transactional.id.expiration.ms", "add.partitions.to.txn.*",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms", "transaction.remove.expired.transaction.cleanup.interval.ms",
+    "transaction.state.log.load.buffer.size", "transaction.partition.verification.enable", "add.partitions.to.txn.*",
     "group.consumer.assignor.offload.enable", "group.consumer.regex.refresh.interval.ms",
     "group.consumer.min.assignment.interval.ms", "group.consumer.max.assignment.interval.ms",
     "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*",

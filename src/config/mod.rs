@@ -20,6 +20,7 @@ mod table;
 mod tests;
 mod throttle;
 mod topic;
+mod transactions;
 mod value;
 
 use std::path::PathBuf;
@@ -41,6 +42,7 @@ pub use shards::{SHARDS_MAX, ShardConfig, cpu_ranges};
 use sources::Sources;
 pub use throttle::{Side, ThrottledReplicas};
 pub use topic::{LogConfig, check_overrides};
+pub use transactions::{InternalTopicConfig, TransactionConfig};
 use value::Value;
 pub use value::{SettingError, list};
 
@@ -104,9 +106,10 @@ pub struct Config {
     pub request_time_max: Duration,
     pub connection_idle: Duration,
     pub producer_id_expiration: Duration,
-    pub offsets_topic: OffsetsTopicConfig,
+    pub offsets_topic: InternalTopicConfig,
     pub group: GroupConfig,
     pub access: Arc<AccessConfig>,
+    pub transactions: TransactionConfig,
     /// The settings of a topic with no overrides, while none are stored for the broker.
     pub log: LogConfig,
     /// Never empty.
@@ -124,13 +127,6 @@ pub struct CleanerConfig {
     pub backoff: Duration,
     /// For the key map of each shard.
     pub map_bytes: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OffsetsTopicConfig {
-    pub num_partitions: i32,
-    pub replication_factor: i16,
-    pub segment_bytes: u64,
 }
 
 impl Config {
@@ -205,13 +201,15 @@ impl Config {
             request_time_max: millis("socket.request.max.ms"),
             connection_idle: millis("connections.max.idle.ms"),
             producer_id_expiration: millis("producer.id.expiration.ms"),
-            offsets_topic: OffsetsTopicConfig {
+            offsets_topic: InternalTopicConfig {
                 num_partitions: int("offsets.topic.num.partitions") as i32,
                 replication_factor: int("offsets.topic.replication.factor") as i16,
                 segment_bytes: int("offsets.topic.segment.bytes") as u64,
+                min_insync_replicas: None,
             },
             group: group::read(sources)?,
             access: Arc::new(access::read(sources)?),
+            transactions: transactions::read(sources),
             log: (inherited.log_config(&Default::default())).expect("no overrides, so none is bad"),
             shards: shards::read(sources, usable_cpus)?,
             ignored,

@@ -12,7 +12,7 @@ use super::{
     TopicResult, TopicSummary,
 };
 use crate::config::check_overrides;
-use crate::metadata::{BrokerId, OFFSETS_TOPIC, PartitionState, Topic, TopicId, TopicName};
+use crate::metadata::{BrokerId, PartitionState, Topic, TopicId, TopicName};
 
 /// Kafka's own metadata log. Tools assume that no topic has this name.
 const RESERVED_TOPIC: &str = "__cluster_metadata";
@@ -92,9 +92,9 @@ impl Controller {
         } else {
             self.assign(new)?
         };
-        // A full cluster must still be able to run consumer groups.
+        // A full cluster must still be able to run consumer groups and transactions.
         let settings_bytes = accepted.settings_bytes + size(&overrides);
-        if new.name != OFFSETS_TOPIC {
+        if self.config.internal_topic(&new.name).is_none() {
             if in_use + partitions.len() > PARTITIONS_MAX {
                 return Err(TopicError::ClusterFull);
             }
@@ -115,21 +115,22 @@ impl Controller {
 
     fn free_name(&self, name: &str, accepted: &Accepted) -> Result<TopicName, TopicError> {
         let name = TopicName::new(name)?;
-        // Taking a name that collides with the offsets topic's would keep that from being created.
-        let shadows_offsets = name.collision_key() == OFFSETS_TOPIC && !name.is_internal();
+        // Taking a name that collides with a coordinator's topic would keep that from being created.
+        let key = name.collision_key();
+        let shadows_internal = self.config.internal_topic(&key).is_some() && !name.is_internal();
         if name.as_str() == RESERVED_TOPIC {
             return Err(TopicError::Reserved(name));
         }
         let existing = self.image.colliding(&name).map(|topic| &topic.name);
-        match existing.or_else(|| accepted.by_collision_key.get(&name.collision_key())) {
+        match existing.or_else(|| accepted.by_collision_key.get(&key)) {
             Some(existing) if *existing == name => Err(TopicError::Exists(name)),
             Some(existing) => Err(TopicError::Collides {
                 name,
                 existing: existing.clone(),
             }),
-            None if shadows_offsets => Err(TopicError::Collides {
+            None if shadows_internal => Err(TopicError::Collides {
                 name,
-                existing: TopicName::new(OFFSETS_TOPIC)?,
+                existing: TopicName::new(&key)?,
             }),
             None => Ok(name),
         }
@@ -148,16 +149,24 @@ impl Controller {
             return Err(TopicError::NullSettings(nulls.join(",")));
         }
         let mut overrides = check_overrides(&given)?;
-        if new.name == OFFSETS_TOPIC {
-            // Whoever creates it, retention must never remove a group's last commit.
+        if let Some(internal) = self.config.internal_topic(&new.name) {
+            // Whoever creates it, retention must never remove a key's last record.
             overrides.insert("cleanup.policy".into(), "compact".into());
-            let segment_bytes = self.config.offsets_topic.segment_bytes.to_string();
+            let segment_bytes = internal.segment_bytes.to_string();
             // The coordinator's batches are stored as written, whatever the broker's codec.
             let defaults = [
                 ("segment.bytes", segment_bytes),
                 ("compression.type", "producer".into()),
             ];
-            for (key, value) in defaults {
+            let min_isr = internal.min_insync_replicas.map(|count| count.to_string());
+            // A lost decision would leave a transaction committed on some partitions only.
+            let guarded = min_isr.map(|count| {
+                [
+                    ("min.insync.replicas", count),
+                    ("unclean.leader.election.enable", "false".into()),
+                ]
+            });
+            for (key, value) in defaults.into_iter().chain(guarded.into_iter().flatten()) {
                 overrides.entry(key.into()).or_insert(value);
             }
         }
@@ -167,12 +176,9 @@ impl Controller {
     /// The partition count and replication factor, with defaults filled in.
     fn counts(&self, new: &NewTopic) -> (i32, i16) {
         let config = &self.config;
-        let (partitions, replication_factor) = match new.name.as_str() {
-            OFFSETS_TOPIC => (
-                config.offsets_topic.num_partitions,
-                config.offsets_topic.replication_factor,
-            ),
-            _ => (config.num_partitions, config.default_replication_factor),
+        let (partitions, replication_factor) = match config.internal_topic(&new.name) {
+            Some(internal) => (internal.num_partitions, internal.replication_factor),
+            None => (config.num_partitions, config.default_replication_factor),
         };
         (
             new.partitions.unwrap_or(partitions),

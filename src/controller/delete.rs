@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Controller, Deletion, Record, TopicError, TopicResult, TopicSummary};
-use crate::metadata::{BrokerId, OFFSETS_TOPIC, TopicId};
+use crate::metadata::{BrokerId, TopicId};
 
 /// Marks that wait for brokers that are down. Past this the oldest are forgotten, and such a
 /// broker sets those logs aside in place of removing them.
@@ -29,7 +29,7 @@ impl Controller {
                     .ok_or(TopicError::UnknownName)?,
                 TopicRef::Id(id) => self.image.topic(*id).ok_or(TopicError::UnknownId)?,
             };
-            if topic.name.as_str() == OFFSETS_TOPIC {
+            if self.config.internal_topic(&topic.name).is_some() {
                 return Err(TopicError::Protected(topic.name.clone()));
             }
             if !ids.insert(topic.id) {

@@ -101,7 +101,7 @@ pub enum TopicError {
         current: i32,
         count: i32,
     },
-    #[error("Topic '{0}' cannot grow: consumer groups would lose their committed offsets.")]
+    #[error("Topic '{0}' cannot grow: its coordinator would lose what it has stored.")]
     FixedCount(TopicName),
     #[error("A topic can have at most {PARTITIONS_PER_TOPIC_MAX} partitions.")]
     TopicFull,
@@ -121,7 +121,7 @@ pub enum TopicError {
     UnknownId,
     #[error("The provided topic name maps to an ID that was already supplied.")]
     AlreadySupplied,
-    #[error("Topic '{0}' holds the committed offsets of consumer groups and cannot be deleted.")]
+    #[error("Topic '{0}' holds the state of a coordinator and cannot be deleted.")]
     Protected(TopicName),
 }
 

@@ -9,7 +9,7 @@ use super::{
     AssignmentError, Controller, PARTITIONS_MAX, PARTITIONS_PER_REQUEST_MAX, Record, TopicError,
     TopicResult, TopicSummary,
 };
-use crate::metadata::{BrokerId, OFFSETS_TOPIC, PARTITIONS_PER_TOPIC_MAX, Topic};
+use crate::metadata::{BrokerId, PARTITIONS_PER_TOPIC_MAX, Topic};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewPartitions {
@@ -64,7 +64,9 @@ impl Controller {
             Some(given) if given != additional => {
                 return Err(AssignmentError::Count { additional, given }.into());
             }
-            _ if name.as_str() == OFFSETS_TOPIC => return Err(TopicError::FixedCount(name)),
+            _ if self.config.internal_topic(&name).is_some() => {
+                return Err(TopicError::FixedCount(name));
+            }
             _ if *added + additional > PARTITIONS_PER_REQUEST_MAX => {
                 return Err(TopicError::RequestTooLarge);
             }

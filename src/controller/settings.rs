@@ -9,7 +9,7 @@ use super::{Controller, Record, Refusal, TopicError};
 use crate::config::{
     MIN_INSYNC_REPLICAS, SettingError, UNCLEAN_ELECTION, check_dynamic, check_overrides, list,
 };
-use crate::metadata::{OFFSETS_TOPIC, Overrides, Scope, TopicName};
+use crate::metadata::{Overrides, Scope, TopicName};
 
 /// The keys and values that all topics together override.
 pub const TOPIC_SETTINGS_BYTES_MAX: usize = 64 << 20;
@@ -125,9 +125,11 @@ impl Controller {
         let new = alteration.applied_to(old, |key| layers.topic_list(key))?;
         let new = check_overrides(&new).map_err(invalid_config)?;
         let topic = topic.ok_or(TopicError::UnknownName)?;
-        if name == OFFSETS_TOPIC && new.get("cleanup.policy") != old.get("cleanup.policy") {
+        if self.config.internal_topic(name).is_some()
+            && new.get("cleanup.policy") != old.get("cleanup.policy")
+        {
             return Err(invalid_config(format!(
-                "{name} must keep cleanup.policy=compact, or groups would lose their committed offsets."
+                "{name} must keep cleanup.policy=compact, or its coordinator would lose what it has stored."
             )));
         }
         self.check_room_for_settings(size(&new).saturating_sub(size(old)))?;

@@ -1,5 +1,5 @@
-//! One loaded partition of `__consumer_offsets`: feeds its groups requests, time and finished
-//! appends, and carries out what they decide.
+//! One loaded partition of a coordinator's topic: feeds its state machine requests, time and
+//! finished appends, and carries out what that decides.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -11,54 +11,53 @@ use std::time::{Duration, Instant};
 
 use futures::future::select;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::list_groups_response::ListedGroup;
 use slab::Slab;
 
-use super::input;
-use crate::group::{Effects, Filter, Groups, Input, Reply, Request, Ticket};
+use super::machine::{EffectsOf, Machine};
+use crate::group::{Effects, Ticket};
 use crate::io::Signal;
 use crate::log::LogError;
-use crate::metadata::{LeaderEpoch, TopicId};
+use crate::metadata::LeaderEpoch;
 use crate::records::{BatchBuilder, Compression};
-use crate::shard::{Acks, Partition, PartitionError, Receipt, Shard};
+use crate::shard::{Partition, PartitionError, Receipt, Shard};
 
-/// Groups whose deadlines are handled before the shard's other work gets a turn.
+/// Deadlines that are handled before the shard's other work gets a turn.
 const DEADLINES_PER_TURN: usize = 64;
 
 /// Kafka's `offsets.commit.timeout.ms`. A leader that is cut off would otherwise keep its members.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Host {
-    shard: Rc<Shard>,
+pub struct Host<M: Machine> {
+    pub shard: Rc<Shard>,
     partition: Rc<Partition>,
-    epoch: LeaderEpoch,
-    state: RefCell<State>,
+    pub epoch: LeaderEpoch,
+    state: RefCell<State<M>>,
     append_pending: Signal,
     deadline_nearer: Signal,
     has_resigned: Cell<bool>,
 }
 
-struct State {
-    groups: Groups,
-    effects: Effects,
+struct State<M: Machine> {
+    machine: M,
+    effects: EffectsOf<M>,
     /// By ticket.
-    callers: Slab<Caller>,
-    /// Each append that the groups have not heard back from, or why it failed.
+    callers: Slab<Caller<M::Reply>>,
+    /// Each append that the machine has not heard back from, or why it failed.
     appends: VecDeque<Result<Receipt, ResponseError>>,
     /// When the timer task next wakes. Heartbeats only move deadlines away, and leave it asleep.
     alarm: Option<Instant>,
     batch: BatchBuilder,
 }
 
-enum Caller {
+enum Caller<R> {
     Waiting(Option<Waker>),
-    Answered(Reply),
+    Answered(R),
 }
 
-impl Host {
-    pub fn new(shard: Rc<Shard>, partition: Rc<Partition>, groups: Groups) -> Rc<Self> {
+impl<M: Machine> Host<M> {
+    pub fn new(shard: Rc<Shard>, partition: Rc<Partition>, machine: M) -> Rc<Self> {
         let state = State {
-            groups,
+            machine,
             effects: Effects::default(),
             callers: Slab::new(),
             appends: VecDeque::new(),
@@ -74,16 +73,16 @@ impl Host {
             deadline_nearer: Signal::default(),
             has_resigned: Cell::new(false),
         });
-        host.run(Groups::on_loaded);
+        host.run(M::on_loaded);
         host
     }
 
     /// Returns if a record is not committed in time. It is dropped when the epoch ends.
-    pub async fn work(&self) {
+    pub async fn work(self: &Rc<Self>) {
         select(pin!(self.follow_log()), pin!(self.keep_time())).await;
     }
 
-    fn is_serving(&self) -> bool {
+    pub fn is_serving(&self) -> bool {
         self.partition.leads_in(self.epoch) && !self.has_resigned.get()
     }
 
@@ -98,13 +97,13 @@ impl Host {
     }
 
     /// Must be awaited to its end, or the caller's place is never freed.
-    pub async fn serve(&self, request: Request) -> Reply {
+    pub async fn serve(self: &Rc<Self>, request: M::Request) -> M::Reply {
         let key = self
             .state
             .borrow_mut()
             .callers
             .insert(Caller::Waiting(None));
-        self.run(|groups, input, out| groups.on_request(input, Ticket(key), &request, out));
+        self.run(|machine, shard, out| machine.on_request(shard, Ticket(key), &request, out));
         poll_fn(|context| {
             let callers = &mut self.state.borrow_mut().callers;
             match std::mem::replace(&mut callers[key], Caller::Waiting(None)) {
@@ -113,7 +112,7 @@ impl Host {
                     Poll::Ready(reply)
                 }
                 Caller::Waiting(_) if !self.is_serving() => {
-                    Poll::Ready(request.refuse(ResponseError::NotCoordinator))
+                    Poll::Ready(M::refuse(&request, ResponseError::NotCoordinator))
                 }
                 Caller::Waiting(_) => {
                     callers[key] = Caller::Waiting(Some(context.waker().clone()));
@@ -124,46 +123,44 @@ impl Host {
         .await
     }
 
-    pub fn on_topic_deleted(&self, topic: TopicId) {
-        self.run(|groups, input, out| groups.on_topic_deleted(input, topic, out));
-    }
-
-    pub fn list(&self, filter: &Filter) -> Vec<ListedGroup> {
-        self.state.borrow().groups.list(filter)
-    }
-
-    /// Removes the offsets that have expired, a few groups in each turn.
-    pub async fn sweep(&self) {
-        let mut next = Some(0);
-        while let Some(from) = next.take() {
-            self.run(|groups, input, out| next = groups.sweep(input, from, out));
-            self.shard.io.yield_now().await;
-        }
+    /// For what leaves the machine nothing to carry out.
+    pub fn with<T>(&self, look: impl FnOnce(&mut M) -> T) -> T {
+        look(&mut self.state.borrow_mut().machine)
     }
 
     /// Runs one event and all that follows from it at once. With one replica an append is committed
     /// as it returns, so an offset commit is answered here, with no wait and no task.
-    fn run(&self, event: impl FnOnce(&mut Groups, Input<'_>, &mut Effects)) {
-        // Its groups may have moved on elsewhere, so nothing of them may reach the log.
-        if !self.is_serving() {
-            return;
+    pub fn run(self: &Rc<Self>, event: impl FnOnce(&mut M, &Shard, &mut EffectsOf<M>)) {
+        // Its work may have moved on elsewhere, so nothing of it may reach the log.
+        if self.is_serving() {
+            let mut state = self.state.borrow_mut();
+            let State {
+                machine, effects, ..
+            } = &mut *state;
+            event(machine, &self.shard, effects);
+            self.carry_out(&mut state);
+            drop(state);
+            M::follow_up(self);
         }
-        let input = input(&self.shard);
-        let state = &mut *self.state.borrow_mut();
-        event(&mut state.groups, input, &mut state.effects);
+    }
+
+    fn carry_out(&self, state: &mut State<M>) {
+        let (shard, wall_ms) = (&*self.shard, self.shard.io.wall_ms());
         loop {
             for append in state.effects.appends.drain(..) {
-                append.encode(input.wall_ms, &mut state.batch);
-                let appended = self
-                    .partition
-                    .append(state.batch.finish(), Acks::All, false);
+                let appended =
+                    state
+                        .machine
+                        .append(append, &self.partition, &mut state.batch, wall_ms);
                 state.appends.push_back(appended.map_err(client_error));
             }
             let Some(outcome) = self.oldest_outcome(state) else {
                 break;
             };
             state.appends.pop_front();
-            state.groups.on_appended(input, outcome, &mut state.effects);
+            state
+                .machine
+                .on_appended(shard, outcome, &mut state.effects);
         }
         for (Ticket(key), reply) in state.effects.replies.drain(..) {
             if let Caller::Waiting(Some(waker)) =
@@ -180,15 +177,18 @@ impl Host {
         }
     }
 
-    fn oldest_outcome(&self, state: &State) -> Option<Result<(), ResponseError>> {
+    fn oldest_outcome(&self, state: &State<M>) -> Option<Result<(), ResponseError>> {
         match state.appends.front()? {
-            Ok(receipt) => Some(self.partition.outcome(receipt)?.map_err(client_error)),
+            Ok(receipt) => {
+                let outcome = self.partition.outcome(receipt)?.map_err(client_error);
+                (outcome.is_ok() || M::BEARS_DOUBT).then_some(outcome)
+            }
             Err(error) => Some(Err(*error)),
         }
     }
 
     /// Reports the appends that had to wait for the disk or for followers.
-    async fn follow_log(&self) {
+    async fn follow_log(self: &Rc<Self>) {
         loop {
             self.append_pending
                 .until(|| self.state.borrow().appends.front().map(drop))
@@ -209,11 +209,11 @@ impl Host {
         }
     }
 
-    /// Holds a timer only while some group has a deadline.
-    async fn keep_time(&self) {
+    /// Holds a timer only while the machine has a deadline.
+    async fn keep_time(self: &Rc<Self>) {
         let io = &self.shard.io;
         loop {
-            let alarm = self.state.borrow().groups.next_deadline();
+            let alarm = self.state.borrow().machine.next_deadline();
             self.state.borrow_mut().alarm = alarm;
             let is_late = self
                 .deadline_nearer
@@ -222,8 +222,8 @@ impl Host {
                 None => is_late.await,
                 Some(alarm) if alarm > io.now() => drop(io.within(alarm, is_late).await),
                 Some(_) => {
-                    self.run(|groups, input, out| {
-                        (0..DEADLINES_PER_TURN).for_each(|_| groups.on_time(input, out))
+                    self.run(|machine, shard, out| {
+                        (0..DEADLINES_PER_TURN).for_each(|_| machine.on_time(shard, out))
                     });
                     io.yield_now().await;
                 }
@@ -232,9 +232,9 @@ impl Host {
     }
 }
 
-impl State {
+impl<M: Machine> State<M> {
     fn alarm_is_late(&self) -> bool {
-        self.groups
+        self.machine
             .next_deadline()
             .is_some_and(|next| self.alarm.is_none_or(|alarm| next < alarm))
     }
@@ -247,6 +247,12 @@ fn client_error(error: PartitionError) -> ResponseError {
         | PartitionError::Log(LogError::Deleted | LogError::Stopping | LogError::Offline) => {
             ResponseError::NotCoordinator
         }
-        _ => ResponseError::CoordinatorNotAvailable,
+        _ => match error.code() {
+            // A transaction's offsets, or its marker, have come too late.
+            code @ (ResponseError::InvalidProducerEpoch
+            | ResponseError::InvalidTxnState
+            | ResponseError::TransactionCoordinatorFenced) => code,
+            _ => ResponseError::CoordinatorNotAvailable,
+        },
     }
 }

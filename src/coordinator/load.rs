@@ -1,8 +1,9 @@
-//! Rebuilds the groups of one partition from its log.
+//! Rebuilds the state of one partition from its log.
 
-use crate::group::{Groups, RecordError};
+use super::machine::Machine;
+use crate::group::RecordError;
 use crate::log::{Log, LogError};
-use crate::records::{self, BatchError, Decoder};
+use crate::records::{self, BatchError, Decoder, Marker};
 use crate::shard::Shard;
 
 /// The shard serves its other work between reads.
@@ -20,21 +21,21 @@ pub enum LoadError {
     Record(i64, RecordError),
 }
 
-/// Stops at the first record that it cannot read: to skip one would hand out stale offsets.
-pub async fn replay(shard: &Shard, log: &Log) -> Result<Groups, LoadError> {
+/// Stops at the first record that it cannot read: to skip one would bring back older state.
+pub async fn replay<M: Machine>(shard: &Shard, log: &Log) -> Result<M, LoadError> {
     log.check_readable()?;
-    let mut groups = Groups::new(shard.config.group.clone());
+    let mut machine = M::empty(shard);
     let mut offset = log.start_offset();
     while offset < log.committed_offset() {
         let bytes = log.read_bytes(offset, READ_BYTES).await?;
-        offset = replay_batches(&mut groups, &bytes, offset)?;
+        offset = replay_batches(&mut machine, &bytes, offset)?;
         shard.io.yield_now().await;
     }
-    Ok(groups)
+    Ok(machine)
 }
 
 /// Returns the offset after the last whole batch.
-fn replay_batches(groups: &mut Groups, bytes: &[u8], first: i64) -> Result<i64, LoadError> {
+fn replay_batches(machine: &mut impl Machine, bytes: &[u8], first: i64) -> Result<i64, LoadError> {
     let mut decoder = Decoder::new();
     let mut offset = first;
     for batch in records::batches(bytes) {
@@ -43,11 +44,15 @@ fn replay_batches(groups: &mut Groups, bytes: &[u8], first: i64) -> Result<i64, 
         if !header.crc_matches(body) {
             return Err(LoadError::Damaged(offset));
         }
-        for record in decoder.records(&header, body).map_err(damaged)? {
-            let record = record.map_err(damaged)?;
-            groups
-                .replay(&record)
-                .map_err(|error| LoadError::Record(record.offset, error))?;
+        if !header.is_control() {
+            for record in decoder.records(&header, body).map_err(damaged)? {
+                let record = record.map_err(damaged)?;
+                machine
+                    .replay(&header, &record)
+                    .map_err(|error| LoadError::Record(record.offset, error))?;
+            }
+        } else if let Some(marker) = Marker::parse(&header, body) {
+            machine.replay_marker(marker);
         }
         offset = header.last_offset() + 1;
     }

@@ -96,6 +96,25 @@ impl Commit {
         OffsetCommitResponse::default().with_topics(topics.collect())
     }
 
+    /// Like [`Self::refuse`], but a partition that does not exist is told so.
+    pub fn refuse_existing(
+        &self,
+        input: Input<'_>,
+        config: &GroupConfig,
+        error: ResponseError,
+    ) -> Reply {
+        self.plan(input, config).give_up(Err(error))
+    }
+
+    /// A producer need not say whose offsets it commits. Only its own epoch then fences it.
+    pub(super) fn is_from_producer_alone(&self) -> bool {
+        let request = &self.request;
+        self.producer.is_some()
+            && request.generation_id_or_member_epoch < 0
+            && request.member_id.is_empty()
+            && request.group_instance_id.is_none()
+    }
+
     /// Whether it comes from a client that assigns its own partitions, and so may start a group.
     pub(super) fn may_create_group(&self) -> bool {
         self.request.generation_id_or_member_epoch < 0
@@ -122,14 +141,16 @@ impl Plan {
         let partitions = self.changes.iter().filter_map(Change::committed);
         let allowed = membership
             .on_commit(step, commit, partitions.map(|(_, id)| id))
-            .and_then(|()| self.check_size(step, stored));
+            .and_then(|()| self.check_size(step, commit, stored));
         if allowed.is_err() || self.changes.is_empty() {
             step.reply(ticket, self.give_up(allowed));
         } else {
-            step.write(
-                self.changes,
-                Then::Reply(ticket, Reply::Commit(self.response)),
-            );
+            let reply = Reply::Commit(self.response);
+            let then = match commit.producer {
+                Some(producer) => Then::Stage(ticket, reply, producer),
+                None => Then::Reply(ticket, reply),
+            };
+            step.write(self.changes, then);
         }
     }
 
@@ -138,10 +159,19 @@ impl Plan {
         reply(self.response, outcome)
     }
 
-    fn check_size(&self, step: &mut Step<'_>, stored: &Stored) -> Result<(), ResponseError> {
+    fn check_size(
+        &self,
+        step: &mut Step<'_>,
+        commit: &Commit,
+        stored: &Stored,
+    ) -> Result<(), ResponseError> {
         // The exact growth takes a look-up for each offset, so it is worked out only near the limit.
         let fits = self.bytes + self.response.topics.len() * TOPIC_BYTES <= step.room_bytes
-            || step.has_room(self.growth(stored));
+            || step.has_room(
+                commit
+                    .producer
+                    .map_or_else(|| self.growth(stored), |_| self.bytes),
+            );
         if fits && self.bytes <= COMMIT_BYTES_MAX {
             Ok(())
         } else {

@@ -8,17 +8,31 @@ use kafka_protocol::messages::offset_fetch_response::{
 
 use super::limits::{OFFSET_BYTES, REPLY_BYTES_MAX};
 use super::record::Committed;
+use super::staged::Staged;
 use super::stored::Stored;
 use super::{Fetch, Topics, copy_text};
-use crate::metadata::TopicId;
+use crate::metadata::{TopicId, TopicName};
 
 const GROUP_ERROR_VERSION: i16 = 2;
 const TOPIC_IDS_VERSION: i16 = 10;
 
 impl Fetch {
-    pub(super) fn answer(&self, stored: &Stored, topics: &dyn Topics) -> OffsetFetchResponseGroup {
+    pub(super) fn answer(
+        &self,
+        stored: &Stored,
+        staged: &Staged,
+        topics: &dyn Topics,
+    ) -> OffsetFetchResponseGroup {
+        let answer_offset = |topic: &TopicName, index: i32, committed: Option<&Committed>| {
+            if self.require_stable && staged.has(topic, index) {
+                answer_partition(index, None)
+                    .with_error_code(ResponseError::UnstableOffsetCommit.code())
+            } else {
+                answer_partition(index, committed)
+            }
+        };
         let Some(asked) = &self.request.topics else {
-            return self.response(every_offset(stored, topics));
+            return self.response(every_offset(stored, topics, answer_offset));
         };
         let mut answers = Vec::with_capacity(asked.len());
         let mut unknown_ids = Vec::new();
@@ -32,9 +46,12 @@ impl Fetch {
                 unknown_ids.push(refuse_topic(asked, ResponseError::UnknownTopicId));
                 continue;
             }
-            let offsets = topic.and_then(|topic| stored.offsets(&topic));
-            answers.push(answer_topic(asked, |index| {
-                answer_partition(index, offsets.and_then(|offsets| offsets.get(&index)))
+            let offsets = topic.as_ref().and_then(|topic| stored.offsets(topic));
+            answers.push(answer_topic(asked, |index| match &topic {
+                Some(topic) => {
+                    answer_offset(&topic.name, index, offsets.and_then(|it| it.get(&index)))
+                }
+                None => answer_partition(index, None),
             }));
         }
         answers.append(&mut unknown_ids);
@@ -69,15 +86,18 @@ impl Fetch {
     }
 }
 
-fn every_offset(stored: &Stored, topics: &dyn Topics) -> Vec<OffsetFetchResponseTopics> {
+fn every_offset(
+    stored: &Stored,
+    topics: &dyn Topics,
+    answer: impl Fn(&TopicName, i32, Option<&Committed>) -> OffsetFetchResponsePartitions,
+) -> Vec<OffsetFetchResponseTopics> {
     let live = stored
         .topics()
         .iter()
         .filter(|(_, offsets)| topics.with_id(offsets.id).is_some());
     live.map(|(name, offsets)| {
         let partitions = offsets.partitions.iter();
-        let partitions =
-            partitions.map(|(index, committed)| answer_partition(*index, Some(committed)));
+        let partitions = partitions.map(|(index, committed)| answer(name, *index, Some(committed)));
         OffsetFetchResponseTopics::default()
             .with_name(copy_text(name).into())
             .with_topic_id(offsets.id.0)

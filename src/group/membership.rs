@@ -165,8 +165,9 @@ impl Membership {
         partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), ResponseError> {
         match &self.consumer {
+            _ if commit.is_from_producer_alone() => Ok(()),
             Some(consumer) => consumer.check_commit(commit, partitions),
-            None => self.classic.on_commit(step, &commit.request),
+            None => self.classic.on_commit(step, commit),
         }
     }
 

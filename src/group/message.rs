@@ -54,11 +54,19 @@ pub struct Input<'a> {
 }
 
 /// The work that events leave for the caller.
-#[derive(Default)]
-pub struct Effects {
-    pub replies: Vec<(Ticket, Reply)>,
+pub struct Effects<R = Reply, A = Append> {
+    pub replies: Vec<(Ticket, R)>,
     /// To append in this order. Report each one's outcome, in the same order, to `on_appended`.
-    pub appends: Vec<Append>,
+    pub appends: Vec<A>,
+}
+
+impl<R, A> Default for Effects<R, A> {
+    fn default() -> Self {
+        Self {
+            replies: Vec::new(),
+            appends: Vec::new(),
+        }
+    }
 }
 
 /// The caller's name for a request. Each gets exactly one reply, at once or after a later event.
@@ -113,12 +121,16 @@ pub struct Join {
 pub struct Commit {
     pub request: OffsetCommitRequest,
     pub version: i16,
+    /// The id and epoch of the producer whose transaction it is in.
+    pub producer: Option<(i64, i16)>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Fetch {
     pub request: OffsetFetchRequestGroup,
     pub version: i16,
+    /// An offset that an open transaction may replace is refused.
+    pub require_stable: bool,
 }
 
 #[derive(Debug)]
@@ -154,6 +166,8 @@ pub enum Reply {
     DescribeConsumer(DescribedConsumer),
     Delete(Result<(), ResponseError>),
     DeleteOffsets(OffsetDeleteResponse),
+    /// It answers `on_marker`.
+    Marker(Result<(), ResponseError>),
 }
 
 /// One kind of [`Request`], paired with its kind of [`Reply`].
@@ -256,6 +270,7 @@ impl Reply {
             Self::Commit(response) => commit::reply(response, outcome),
             Self::ConsumerHeartbeat(_) => Denial::from(error).into_reply(),
             Self::Delete(_) => Self::Delete(outcome),
+            Self::Marker(_) => Self::Marker(outcome),
             Self::DeleteOffsets(_) => Self::delete_offsets_error(error),
             Self::Heartbeat(_) | Self::Fetch(_) | Self::Describe(_) | Self::DescribeConsumer(_) => {
                 self

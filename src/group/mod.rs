@@ -20,6 +20,7 @@ pub mod limits;
 mod membership;
 mod message;
 mod record;
+mod staged;
 mod step;
 mod stored;
 mod tally;
@@ -32,20 +33,22 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
+pub use consumer::Pattern;
+pub use deadlines::Deadlines;
 pub use groups::{Filter, Groups};
 use membership::Usage;
 pub use message::{
     Client, Commit, ConsumerHeartbeat, Delete, Describe, DescribeConsumer, Effects, Exchange,
     Fetch, GroupSettings, Input, Join, Reply, Request, Ticket, Topics,
 };
-pub use record::{Append, RecordError};
+pub use record::{Append, NewRecords, RecordError};
 
 use crate::metadata::{PartitionId, TopicId};
 
-/// The partition of `__consumer_offsets` that holds a group. It is the one Kafka would pick, and
-/// changing it would hide every offset committed so far.
-pub fn partition_for(group_id: &str, partitions: usize) -> i32 {
-    let hash = java_hash(group_id).checked_abs().unwrap_or(0);
+/// The partition of a coordinator's topic that holds a group or a transactional id. It is the one
+/// Kafka would pick, and changing it would hide everything stored so far.
+pub fn partition_for(id: &str, partitions: usize) -> i32 {
+    let hash = java_hash(id).checked_abs().unwrap_or(0);
     (hash as usize % partitions) as i32
 }
 

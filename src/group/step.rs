@@ -68,6 +68,8 @@ pub enum Then {
     Discard,
     /// Sent as it is, or with the write's error.
     Reply(Ticket, Reply),
+    /// Likewise, for offsets in the transaction of a producer with this id and epoch.
+    Stage(Ticket, Reply, (i64, i16)),
     Fetch(Ticket, Fetch),
     /// It is the consumer group's one write.
     Backlog,
@@ -81,6 +83,15 @@ pub enum Then {
     },
     /// Tells a static member its new id.
     Rename(Renamed),
+}
+
+impl Then {
+    pub fn producer(&self) -> Option<(i64, i16)> {
+        match self {
+            Then::Stage(.., producer) => Some(*producer),
+            _ => None,
+        }
+    }
 }
 
 pub struct Renamed {

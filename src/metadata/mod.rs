@@ -36,6 +36,9 @@ pub use users::{
 /// Holds consumer groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
+/// Holds transactional ids and their transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
 /// Kafka's own limit for one creation. It also keeps `TOPIC-PARTITION` within a file name's 255 bytes.
 pub const PARTITIONS_PER_TOPIC_MAX: usize = 10_000;
 

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::OFFSETS_TOPIC;
+use super::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 pub const NAME_BYTES_MAX: usize = 249;
 
-const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state"];
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 
 /// Worded as Kafka words it, since clients show these to their users.
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]

@@ -16,17 +16,18 @@ const LAYERS: &[&[&str]] = &[
     &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
     &["access"],
-    &["security", "replica", "controller", "group"],
+    &["security", "replica", "controller", "group", "txn"],
     &["config"],
     &["protocol", "records", "metadata", "io"],
 ];
 /// Imports within a row, which go one way only.
 const SIDEWAYS: &[(&str, &str)] = &[
     ("broker", "runtime"),
+    ("txn", "group"),
     ("protocol", "io"),
     ("protocol", "metadata"),
 ];
-const STATE_MACHINES: [&str; 4] = ["security", "replica", "controller", "group"];
+const STATE_MACHINES: &[&str] = &["security", "replica", "controller", "group", "txn"];
 
 struct Source {
     /// Below `src/`.

@@ -9,6 +9,7 @@ mod clients;
 mod cluster;
 mod compaction;
 mod configs;
+mod coordinator;
 mod crashes;
 mod differential;
 mod disks;

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use crate::support::broker::Broker;
-use crate::support::requests::{self, creatable, create_topics, delete_topics, text};
+use crate::support::requests::{self, creatable, create_topics, delete_topics};
 
 fn first_use(names: &[&str]) -> MetadataRequest {
     requests::metadata(names).with_allow_auto_topic_creation(true)
@@ -27,7 +27,7 @@ fn numbers(count: usize) -> Vec<String> {
 #[test]
 fn a_topic_made_on_first_use_is_there_for_the_next_request() {
     let broker = Broker::new(2).with(&["num.partitions=2"]).started();
-    let request = first_use(&["new", "__consumer_offsets", "__transaction_state", "../out"]);
+    let request = first_use(&["new", "__consumer_offsets", "__share_group_state", "../out"]);
     assert_eq!(
         partition_counts(broker.client().call(&request)),
         [0, 0, 0, 0]
@@ -134,17 +134,4 @@ fn producer_ids_are_never_repeated_across_shards_blocks_or_crashes() {
         }
         broker.kill();
     }
-}
-
-#[test]
-fn a_transactional_producer_is_told_to_give_up() {
-    let broker = Broker::new(1).started();
-    let answer = broker
-        .client()
-        .call(&requests::init_producer_id().with_transactional_id(Some(text("t"))));
-    let refusal = ResponseError::TransactionalIdAuthorizationFailed;
-    assert_eq!(
-        (answer.error_code, answer.producer_id.0),
-        (refusal.code(), -1)
-    );
 }

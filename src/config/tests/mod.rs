@@ -63,6 +63,7 @@ fn each_refusal_names_its_cause() {
             "above group.max.session.timeout.ms",
         ),
         ("offsets.topic.replication.factor=3", "single node"),
+        ("transaction.state.log.replication.factor=3", "single node"),
         (
             "log.cleaner.min.compaction.lag=1",
             "did you mean log.cleaner.min.compaction.lag.ms?",

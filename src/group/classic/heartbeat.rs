@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
+use kafka_protocol::messages::HeartbeatRequest;
 
 use super::{Classic, Phase};
+use crate::group::Commit;
 use crate::group::step::Step;
 
 /// A commit renews a session only to gain this much, since some members commit after every record.
@@ -32,11 +33,8 @@ impl Classic {
 
     /// Whether the sender may commit. While a group has members, only they may, and only in the
     /// current generation, so that a partition's former owner cannot move its offset.
-    pub fn on_commit(
-        &mut self,
-        step: &Step<'_>,
-        request: &OffsetCommitRequest,
-    ) -> Result<(), ResponseError> {
+    pub fn on_commit(&mut self, step: &Step<'_>, commit: &Commit) -> Result<(), ResponseError> {
+        let request = &commit.request;
         let generation = request.generation_id_or_member_epoch;
         if generation < 0 && self.phase == Phase::Empty {
             return Ok(());
@@ -46,6 +44,10 @@ impl Classic {
             &request.member_id,
             request.group_instance_id.as_ref(),
         )?;
+        // It comes from a producer, which neither waits for an assignment nor shows a sign of life.
+        if commit.producer.is_some() {
+            return Ok(());
+        }
         if self.phase.awaits_assignment() {
             return Err(ResponseError::RebalanceInProgress);
         }

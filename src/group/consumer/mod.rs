@@ -29,6 +29,7 @@ use kafka_protocol::protocol::StrBytes;
 
 pub use self::heartbeat::Denial;
 use self::members::{Member, Members};
+pub use self::pattern::Pattern;
 use self::target::Planner;
 use super::deadlines::Deadlines;
 use super::limits::PARTITION_BYTES;

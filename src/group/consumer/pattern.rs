@@ -66,8 +66,7 @@ impl Pattern {
             if budget.steps == 0 {
                 return Progress::OutOfTime;
             }
-            let steps = name.len() * self.matcher.get_nfa().states().len();
-            budget.steps = budget.steps.saturating_sub(steps);
+            budget.steps = budget.steps.saturating_sub(self.steps(&name));
             let cache = cache.get_or_insert_with(|| self.matcher.create_cache());
             if self.matcher.is_match(cache, name.as_str()) {
                 if budget.matches == 0 {
@@ -78,6 +77,17 @@ impl Pattern {
             self.serial = serial;
         }
         Progress::Current
+    }
+
+    /// Tells whether the whole of a text matches.
+    pub fn matcher(&self) -> impl FnMut(&str) -> bool {
+        let mut cache = self.matcher.create_cache();
+        move |text| self.matcher.is_match(&mut cache, text)
+    }
+
+    /// The most work that matching `text` takes.
+    pub fn steps(&self, text: &str) -> usize {
+        text.len() * self.matcher.get_nfa().states().len()
     }
 
     /// Without its matches.

@@ -17,15 +17,24 @@ impl Groups {
             let partitions = self.groups[*key].stored.topics()[name].partitions.keys();
             doomed.insert(*key, (name.clone(), partitions.copied().collect()));
         }
-        for write in &self.unfinished {
+        let mut doom = |key: Key, name: &TopicName, index: i32| {
+            let entry = doomed
+                .entry(key)
+                .or_insert_with(|| (name.clone(), BTreeSet::new()));
+            entry.1.insert(index);
+        };
+        for key in self.staging() {
+            let staged = self.groups[key].staged.partitions();
+            for (name, _, index) in staged.filter(|(_, id, _)| *id == topic) {
+                doom(key, name, index);
+            }
+        }
+        for write in self.writes() {
             for change in write.changes.iter() {
                 if let Some((name, id)) = change.committed()
                     && id.topic == topic
                 {
-                    let entry = doomed
-                        .entry(write.key)
-                        .or_insert_with(|| (name.clone(), BTreeSet::new()));
-                    entry.1.insert(id.index);
+                    doom(write.key, name, id.index);
                 }
             }
         }

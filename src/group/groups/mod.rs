@@ -5,6 +5,7 @@ mod deleted_topics;
 mod inspect;
 mod removal;
 mod requests;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
@@ -20,12 +21,13 @@ use super::deadlines::Deadlines;
 use super::limits::{GROUP_BYTES, GROUPS_MAX, HELD_BYTES_MAX, ID_BYTES_MAX};
 use super::membership::Membership;
 use super::record::Change;
+use super::staged::Staged;
 use super::step::{Step, Then, Write};
 use super::stored::Stored;
-use super::{Append, Effects, Input, RecordError, Reply, copy_text};
+use super::{Append, Effects, Input, NewRecords, RecordError, Reply, Ticket, copy_text};
 use crate::config::GroupConfig;
 use crate::metadata::{TopicId, TopicName};
-use crate::records::Record;
+use crate::records::{Marker, Record};
 
 /// The groups of one partition of `__consumer_offsets`.
 ///
@@ -38,9 +40,11 @@ pub struct Groups {
     keys: HashMap<StrBytes, Key>,
     /// Which groups have offsets for a topic, so that deleting one visits no others.
     committers: BTreeMap<(TopicId, Key), TopicName>,
+    /// Which groups each producer id has staged offsets in.
+    stagers: BTreeSet<(i64, Key)>,
     deadlines: Deadlines<Key>,
-    /// In log order. The first always has changes.
-    unfinished: VecDeque<Unfinished>,
+    /// In log order. The first always has a batch.
+    unfinished: VecDeque<Queued>,
     /// Lent to each step, and empty between them.
     decided: Vec<Write>,
     held_bytes: usize,
@@ -54,6 +58,7 @@ type Key = usize;
 struct Group {
     id: StrBytes,
     stored: Stored,
+    staged: Staged,
     membership: Membership,
     /// The records of its consumer group, until the load ends.
     replayed: Records,
@@ -62,6 +67,12 @@ struct Group {
     forget_at: Option<Instant>,
     /// Its share of `Groups::held_bytes`.
     counted_bytes: usize,
+}
+
+#[expect(clippy::large_enum_variant, reason = "most are writes")]
+enum Queued {
+    Write(Unfinished),
+    Marker(Ticket, Marker),
 }
 
 struct Unfinished {
@@ -78,6 +89,7 @@ impl Groups {
             groups: Slab::new(),
             keys: HashMap::new(),
             committers: BTreeMap::new(),
+            stagers: BTreeSet::new(),
             deadlines: Deadlines::default(),
             unfinished: VecDeque::new(),
             decided: Vec::new(),
@@ -87,21 +99,29 @@ impl Groups {
         }
     }
 
-    pub fn replay(&mut self, record: &Record<'_>) -> Result<(), RecordError> {
+    /// `producer_id` is given for a record in a transaction.
+    pub fn replay(
+        &mut self,
+        record: &Record<'_>,
+        producer_id: Option<i64>,
+    ) -> Result<(), RecordError> {
         let (group_id, change) = Change::decode(record)?;
         let key = self.find(group_id).unwrap_or_else(|| self.insert(group_id));
         match change {
             Change::Consumer(id, Some(value)) => drop(self.groups[key].replayed.insert(id, value)),
             Change::Consumer(id, None) => drop(self.groups[key].replayed.remove(&id)),
-            change => self.apply(key, &change),
+            change => self.apply(key, producer_id, &change),
         }
-        let Group {
-            stored, replayed, ..
-        } = &self.groups[key];
-        if stored.metadata().is_none() && stored.topics().is_empty() && replayed.is_empty() {
+        self.remove_if_bare(key);
+        Ok(())
+    }
+
+    /// During a replay, a group lasts only while it has records.
+    fn remove_if_bare(&mut self, key: Key) {
+        let group = &self.groups[key];
+        if group.stored.metadata().is_none() && !group.has_offsets() && group.replayed.is_empty() {
             self.remove(key);
         }
-        Ok(())
     }
 
     /// Resumes each group as it was stored, and drops the offsets of topics that are gone.
@@ -115,7 +135,11 @@ impl Groups {
                     .restore(step, group.stored.metadata(), records);
             });
         }
-        let topics: BTreeSet<TopicId> = self.committers.keys().map(|(topic, _)| *topic).collect();
+        let mut topics: BTreeSet<TopicId> =
+            self.committers.keys().map(|(topic, _)| *topic).collect();
+        for key in self.staging() {
+            topics.extend(self.groups[key].staged.partitions().map(|(_, id, _)| id));
+        }
         for topic in topics
             .into_iter()
             .filter(|topic| input.topics.with_id(*topic).is_none())
@@ -131,12 +155,15 @@ impl Groups {
         outcome: Result<(), ResponseError>,
         out: &mut Effects,
     ) {
-        let write = self.unfinished.pop_front().expect("an append is in flight");
-        self.finish(write, input, outcome, out);
-        while let Some(read) = self
-            .unfinished
-            .pop_front_if(|write| write.changes.is_empty())
-        {
+        match self.unfinished.pop_front().expect("an append is in flight") {
+            Queued::Write(write) => self.finish(write, input, outcome, out),
+            Queued::Marker(ticket, marker) => {
+                self.finish_marker(ticket, marker, input, outcome, out)
+            }
+        }
+        let is_read =
+            |next: &mut Queued| matches!(next, Queued::Write(it) if it.changes.is_empty());
+        while let Some(Queued::Write(read)) = self.unfinished.pop_front_if(is_read) {
             self.finish(read, input, Ok(()), out);
         }
     }
@@ -171,8 +198,9 @@ impl Groups {
     ) {
         self.appending_bytes -= write.bytes;
         if outcome.is_ok() || matches!(write.then, Then::Discard) {
+            let producer_id = write.then.producer().map(|(id, _)| id);
             for change in write.changes.iter() {
-                self.apply(write.key, change);
+                self.apply(write.key, producer_id, change);
             }
         }
         let mut goes_on = None;
@@ -186,11 +214,13 @@ impl Groups {
             }
             match write.then {
                 Then::Nothing | Then::Discard => {}
-                Then::Reply(ticket, reply) => step.reply(ticket, reply.unless_failed(outcome)),
+                Then::Reply(ticket, reply) | Then::Stage(ticket, reply, _) => {
+                    step.reply(ticket, reply.unless_failed(outcome))
+                }
                 Then::Fetch(ticket, fetch) => {
                     step.reply(
                         ticket,
-                        Reply::Fetch(fetch.answer(&group.stored, input.topics)),
+                        Reply::Fetch(fetch.answer(&group.stored, &group.staged, input.topics)),
                     );
                 }
                 Then::Backlog => backlog.on_written(step, outcome),
@@ -212,8 +242,17 @@ impl Groups {
         }
     }
 
+    /// A record has committed, live or in a replay.
+    fn apply(&mut self, key: Key, producer_id: Option<i64>, change: &Change) {
+        if let Some(producer_id) = producer_id {
+            return self.stage(key, producer_id, change);
+        }
+        self.groups[key].staged.overrule(change);
+        self.store(key, change);
+    }
+
     /// The one way that stored state changes.
-    fn apply(&mut self, key: Key, change: &Change) {
+    fn store(&mut self, key: Key, change: &Change) {
         let delta = self.groups[key].stored.apply(change);
         if let Some(topic) = delta.removed {
             self.committers.remove(&(topic, key));
@@ -251,19 +290,20 @@ impl Groups {
             let bytes = changes.iter().map(|change| change.size(&group.id)).sum();
             let changes = Rc::new(changes);
             if !changes.is_empty() {
-                out.appends.push(Append {
+                out.appends.push(Append::Records(NewRecords {
                     group_id: group.id.clone(),
                     changes: changes.clone(),
-                });
+                    producer: then.producer(),
+                }));
             }
             group.unfinished_writes += 1;
             self.appending_bytes += bytes;
-            self.unfinished.push_back(Unfinished {
+            self.unfinished.push_back(Queued::Write(Unfinished {
                 key,
                 changes,
                 bytes,
                 then,
-            });
+            }));
         }
         self.settle(key, input.now);
         if out_of_room {
@@ -273,13 +313,14 @@ impl Groups {
 
     fn settle(&mut self, key: Key, now: Instant) {
         let group = &mut self.groups[key];
-        let bytes = GROUP_BYTES + group.id.len() + group.stored.bytes() + group.membership.bytes();
+        let offset_bytes = group.stored.bytes() + group.staged.bytes();
+        let bytes = GROUP_BYTES + group.id.len() + offset_bytes + group.membership.bytes();
         self.held_bytes = self.held_bytes - group.counted_bytes + bytes;
         group.counted_bytes = bytes;
 
         // Kafka sweeps as often, so a group that empties for a moment counts its epochs on, as there.
         let grace = self.config.offsets_retention_check_interval;
-        let vacant = group.membership.is_vacant() && group.stored.topics().is_empty();
+        let vacant = group.membership.is_vacant() && !group.has_offsets();
         group.forget_at = vacant.then(|| group.forget_at.unwrap_or(now + grace));
         let has_records = group.stored.metadata().is_some() || group.membership.consumer.is_some();
         if group.is_due_to_be_forgotten(now) && !has_records {
@@ -321,6 +362,9 @@ impl Groups {
     fn remove(&mut self, key: Key) {
         let group = self.groups.remove(key);
         self.keys.remove(&group.id);
+        for producer_id in group.staged.producer_ids() {
+            self.stagers.remove(&(producer_id, key));
+        }
         self.deadlines.cancel(&key);
         self.held_bytes -= group.counted_bytes;
     }
@@ -341,6 +385,13 @@ impl Groups {
         consumer.keys().map(with_value).collect()
     }
 
+    fn writes(&self) -> impl Iterator<Item = &Unfinished> {
+        self.unfinished.iter().filter_map(|queued| match queued {
+            Queued::Write(write) => Some(write),
+            Queued::Marker(..) => None,
+        })
+    }
+
     fn room_bytes(&self) -> usize {
         HELD_BYTES_MAX.saturating_sub(self.held_bytes())
     }
@@ -358,6 +409,10 @@ impl Groups {
 }
 
 impl Group {
+    fn has_offsets(&self) -> bool {
+        !self.stored.topics().is_empty() || !self.staged.is_empty()
+    }
+
     fn is_written(&self) -> bool {
         self.unfinished_writes == 0 && self.membership.backlog.is_empty()
     }

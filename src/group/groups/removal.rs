@@ -22,16 +22,20 @@ const SWEPT_PER_TURN: usize = 4096;
 type Offsets = BTreeSet<(TopicName, i32)>;
 
 impl Groups {
-    /// A group's offsets that are on their way to the log.
+    /// A group's offsets that are on their way to the log, or wait there for a transaction to end.
     fn arriving(&self, key: Key) -> Offsets {
-        if self.groups[key].unfinished_writes == 0 {
-            return Offsets::new();
+        let staged = self.groups[key].staged.partitions();
+        let mut arriving: Offsets = staged
+            .map(|(name, _, index)| (name.clone(), index))
+            .collect();
+        if self.groups[key].unfinished_writes > 0 {
+            let writes = self.writes().filter(|write| write.key == key);
+            let offsets = writes
+                .flat_map(|write| write.changes.iter())
+                .filter_map(Change::committed);
+            arriving.extend(offsets.map(|(name, id)| (name.clone(), id.index)));
         }
-        let writes = self.unfinished.iter().filter(|write| write.key == key);
-        let offsets = writes
-            .flat_map(|write| write.changes.iter())
-            .filter_map(Change::committed);
-        offsets.map(|(name, id)| (name.clone(), id.index)).collect()
+        arriving
     }
 
     pub(super) fn delete(&mut self, key: Key, input: Input<'_>, ticket: Ticket, out: &mut Effects) {
@@ -188,7 +192,7 @@ impl Group {
         ticket: Option<Ticket>,
         outcome: Result<(), ResponseError>,
     ) {
-        if outcome.is_ok() && self.membership.is_empty() && self.stored.topics().is_empty() {
+        if outcome.is_ok() && self.membership.is_empty() && !self.has_offsets() {
             self.membership.classic = Default::default();
             self.membership.drop_consumer();
             self.forget_at = Some(step.now);

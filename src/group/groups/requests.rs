@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use super::{Groups, Key};
 use crate::group::consumer::Denial;
 use crate::group::limits::APPENDING_BYTES_MAX;
+use crate::group::staged::Staged;
 use crate::group::step::Then;
 use crate::group::stored::Stored;
 use crate::group::{
@@ -198,17 +199,19 @@ impl Groups {
                 .replies
                 .push((ticket, Reply::Fetch(fetch.refuse(error))));
         }
-        let stored = match key {
+        let (stored, staged) = match key {
             // A commit that arrived first may yet succeed, and then this fetch must see it.
             Some(key) if self.groups[key].unfinished_writes > 0 => {
                 return self.step(key, input, out, |_, step| {
                     step.write(Vec::new(), Then::Fetch(ticket, fetch.clone()))
                 });
             }
-            Some(key) => &self.groups[key].stored,
-            None => &Stored::default(),
+            Some(key) => (&self.groups[key].stored, &self.groups[key].staged),
+            None => (&Stored::default(), &Staged::default()),
         };
-        out.replies
-            .push((ticket, Reply::Fetch(fetch.answer(stored, input.topics))));
+        out.replies.push((
+            ticket,
+            Reply::Fetch(fetch.answer(stored, staged, input.topics)),
+        ));
     }
 }

@@ -23,7 +23,7 @@ use super::copy_text;
 use super::limits::{MEMBER_BYTES, OFFSET_BYTES};
 use crate::metadata::{PartitionId, TopicId, TopicName};
 use crate::protocol::DecodeError;
-use crate::records::{BatchBuilder, Record};
+use crate::records::{BatchBuilder, Marker, Record};
 
 const OFFSET_KEY_VERSION: i16 = 1;
 const GROUP_KEY_VERSION: i16 = 2;
@@ -59,10 +59,19 @@ pub struct Committed {
     pub expiry_ms: Option<i64>,
 }
 
-/// Records of one group that must go into the log as one batch.
-pub struct Append {
+/// One batch for the log.
+pub enum Append {
+    Records(NewRecords),
+    /// With whether its transaction's end has bumped the epoch.
+    Marker(Marker, bool),
+}
+
+/// Records of one group that must go into the log together.
+pub struct NewRecords {
     pub(super) group_id: StrBytes,
     pub(super) changes: Rc<Vec<Change>>,
+    /// The id and epoch of the producer whose transaction they are in.
+    pub(super) producer: Option<(i64, i16)>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -87,9 +96,12 @@ impl From<DecodeError> for RecordError {
     }
 }
 
-impl Append {
+impl NewRecords {
     /// Adds the records to `batch`.
     pub fn encode(&self, timestamp_ms: i64, batch: &mut BatchBuilder) {
+        let (producer_id, epoch) = self.producer.unwrap_or((-1, -1));
+        batch.producer(producer_id, epoch, -1);
+        batch.transactional(self.producer.is_some());
         let scratch = &mut Vec::with_capacity(USUAL_RECORD_BYTES);
         for change in self.changes.iter() {
             scratch.clear();

@@ -9,6 +9,7 @@ mod random_consumers;
 mod removal;
 mod requests;
 mod static_members;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -169,8 +170,13 @@ impl World {
         }
         for append in out.appends {
             let mut batch = BatchBuilder::new(Compression::None);
-            append.encode(WALL_MS, &mut batch);
-            self.uncommitted.push_back(batch.finish());
+            self.uncommitted.push_back(match append {
+                super::Append::Records(records) => {
+                    records.encode(WALL_MS, &mut batch);
+                    batch.finish()
+                }
+                super::Append::Marker(marker, _) => marker.batch(WALL_MS),
+            });
         }
         if !self.log_is_slow && !self.uncommitted.is_empty() {
             self.finish_append(Ok(()));
@@ -201,9 +207,15 @@ impl World {
         self.uncommitted.clear();
         self.groups = Groups::new(self.config.clone());
         for batch in &self.log {
+            let header = batch.header();
+            if let Some(marker) = crate::records::Marker::parse(header, batch.body()) {
+                self.groups.replay_marker(marker);
+                continue;
+            }
+            let producer_id = header.is_transactional().then(|| header.producer_id());
             let mut decoder = Decoder::new();
-            for record in decoder.records(batch.header(), batch.body()).unwrap() {
-                self.groups.replay(&record.unwrap()).unwrap();
+            for record in decoder.records(header, batch.body()).unwrap() {
+                self.groups.replay(&record.unwrap(), producer_id).unwrap();
             }
         }
         self.event(Groups::on_loaded);
@@ -294,7 +306,7 @@ impl World {
             Reply::ConsumerHeartbeat(response) => vec![response.error_code],
             Reply::Describe(response) => vec![response.error_code],
             Reply::DescribeConsumer(response) => vec![response.error_code],
-            Reply::Delete(outcome) => return outcome.err(),
+            Reply::Delete(outcome) | Reply::Marker(outcome) => return outcome.err(),
             Reply::DeleteOffsets(response) => {
                 let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
                 let codes = partitions.map(|partition| partition.error_code);

@@ -71,10 +71,13 @@ fn an_offset_is_stored_in_kafkas_format() {
 
     let mut groups = Groups::new(world.config.clone());
     let mut replay = |value| {
-        groups.replay(&Record {
-            value: Some(value),
-            ..record.clone()
-        })
+        groups.replay(
+            &Record {
+                value: Some(value),
+                ..record.clone()
+            },
+            None,
+        )
     };
     assert_eq!(replay(value), Err(RecordError::Malformed));
     assert_eq!(replay(b"\0\x09"), Err(RecordError::ValueVersion(9)));

@@ -190,6 +190,7 @@ pub fn commit(topic: &str, partition: i32, offset: i64) -> Commit {
     Commit {
         request,
         version: 9,
+        producer: None,
     }
 }
 
@@ -206,6 +207,7 @@ pub fn fetch_all() -> Fetch {
     Fetch {
         request,
         version: 9,
+        require_stable: false,
     }
 }
 

@@ -8,11 +8,12 @@ use std::fmt::Debug;
 pub type Fields = BTreeMap<String, String>;
 
 /// The fields that tell the items of a list apart, the most telling first.
-const IDENTITIES: [&str; 12] = [
+const IDENTITIES: &[&str] = &[
     "name",
     "topic",
     "topic_id",
     "group_id",
+    "transactional_id",
     "key",
     "api_key",
     "member_id",
@@ -131,6 +132,7 @@ impl Aliases {
             "session_id" if text != "0" => "session".into(),
             "port" if text != "0" => "port".into(),
             "producer_id" | "cluster_id" | "log_dir" => field.into(),
+            "transaction_start_time_ms" if text != "0" => return "<time>".into(),
             "usable_bytes" => return "<free space>".into(),
             _ => return text.to_owned(),
         };

@@ -14,6 +14,7 @@ mod produce;
 mod reads;
 mod tolerated;
 mod topics;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -25,6 +26,7 @@ use kafka_protocol::protocol::{Message, VersionRange};
 
 use crate::support::broker::Broker;
 use crate::support::client::Client;
+use crate::support::transactions::Transactor;
 use answer::Fields;
 use probe::{CONNECTION, Probe, Transcript};
 use tolerated::TOLERATED;
@@ -93,12 +95,21 @@ const SCRIPTS: &[Script] = &[
         group_admin::describe_and_list,
     ),
     (DeleteGroupsRequest::VERSIONS, group_admin::delete),
+    (transactions::STEPS, transactions::identities),
+    (transactions::STEPS, transactions::course),
+    (transactions::STEPS, transactions::fencing),
+    (transactions::STEPS, transactions::offsets),
+    (ListTransactionsRequest::VERSIONS, transactions::listing),
 ];
 
 fn transcript(address: SocketAddr) -> Transcript {
     // These groups hash to each of the three partitions of the offsets topic.
     for group in ["a", "b", "c"] {
         Client::connect(address).await_coordinator(group);
+    }
+    // And so do these transactional ids.
+    for name in ["a", "b", "c"] {
+        Transactor::start(&mut Client::connect(address), name, 1000);
     }
     let run = |(versions, script): Script| {
         (versions.min..=versions.max).flat_map(move |step| Probe::run(address, step, script))

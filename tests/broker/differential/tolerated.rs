@@ -46,8 +46,15 @@ pub static TOLERATED: &[Tolerated] = &[
         apis: &[ApiKey::ApiVersions],
         cases: &[],
         paths: &["_features"],
-        ours: &["nothing", "[]", "-1"],
-        reason: "No features are reported, such as `metadata.version`. Clients find the consumer protocol by its APIs.",
+        ours: &[
+            "nothing",
+            "1 items",
+            "0",
+            "2",
+            "\"transaction.version\"",
+            "{}",
+        ],
+        reason: "The only feature is `transaction.version`, fixed at 2. Clients find the consumer protocol by its APIs.",
     },
     Tolerated {
         apis: &[ApiKey::CreateTopics],
@@ -76,13 +83,6 @@ pub static TOLERATED: &[Tolerated] = &[
         paths: &[".heartbeat_interval_ms"],
         ours: &["500"],
         reason: "A member that waits for partitions is told to ask again in 500 ms, so groups settle sooner.",
-    },
-    Tolerated {
-        apis: &[ApiKey::InitProducerId],
-        cases: &["transactional id"],
-        paths: &[".error_code"],
-        ours: &["53"],
-        reason: "A transactional id gets `TRANSACTIONAL_ID_AUTHORIZATION_FAILED`, on which clients give up at once.",
     },
     Tolerated {
         apis: &[ApiKey::Produce],

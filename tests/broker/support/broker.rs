@@ -55,6 +55,7 @@ impl Broker {
             "shard.journal.bytes=16777216",
             "group.initial.rebalance.delay.ms=0",
             "offsets.topic.num.partitions=3",
+            "transaction.state.log.num.partitions=3",
         ])
     }
 

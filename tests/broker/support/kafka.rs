@@ -14,6 +14,7 @@ controller.listener.names=CONTROLLER
 offsets.topic.replication.factor=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
+transaction.abort.timed.out.transaction.cleanup.interval.ms=100
 log.cleaner.enable=false
 log.initial.task.delay.ms=100
 num.io.threads=2

@@ -14,6 +14,7 @@ pub mod load;
 pub mod port;
 pub mod process;
 pub mod requests;
+pub mod transactions;
 pub mod zookeeper;
 
 use std::fmt::Debug;
