@@ -2,6 +2,8 @@
 
 pub mod audit;
 mod authorizer;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

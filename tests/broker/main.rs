@@ -2,6 +2,8 @@
 //! The first run installs what they need with `tests/clients/setup`. The `disks` tests mount file systems,
 //! so they need root or sudo without a password.
 
+mod acls;
+mod audit;
 mod bad_requests;
 mod bench;
 mod bench_report;

@@ -20,7 +20,7 @@ use super::changes::{Change, leaves_doubt, listed};
 use super::cluster::needs;
 use super::{Gate, Handler};
 use crate::metadata::Operation::{self, Alter, AlterConfigs, Describe, DescribeConfigs};
-use crate::metadata::{PatternType, Permission, ResourceType};
+use crate::metadata::{PatternType, Permission, ResourceType, ScramMechanism};
 
 /// Needs DESCRIBE.
 pub(in crate::api) async fn describe_acls(
@@ -167,7 +167,7 @@ pub(in crate::api) async fn alter_user_scram_credentials(
         return AlterUserScramCredentialsResponse::default().with_results(results.collect());
     }
     let changes = gate.changes(asked.map(|(user, mechanism, verb)| {
-        let mechanism = format!("mechanism {mechanism}");
+        let mechanism = ScramMechanism::from_code(mechanism).map_or("unknown", |it| it.name());
         let change = Change::of(ResourceType::User, user, format!("{mechanism} {verb}"));
         (user.clone(), change)
     }));

@@ -297,3 +297,36 @@ fn a_node_moves_only_into_an_empty_store_and_only_once() {
     let refused = run_adopt(&dir, &empty_store());
     assert!(matches!(refused, Err(AdoptError::MovedElsewhere)));
 }
+
+#[test]
+fn an_acl_rewrites_one_small_node_and_its_room_is_used_again() {
+    use crate::metadata::{Acl, Operation, PatternType, Permission, Principal, ResourceType};
+    let acl = |number: usize| {
+        Arc::new(Acl {
+            resource_type: ResourceType::Group,
+            pattern_type: PatternType::Prefixed,
+            name: format!("\u{1}{number:04}"),
+            principal: Principal::user("billing"),
+            host: "*".into(),
+            operation: Operation::Read,
+            permission: Permission::Allow,
+        })
+    };
+    let store = founded_store();
+    let mut records = Vec::from_iter((0..2000).map(acl).map(Record::Acl));
+    block_on(take_over(store.clone()).0.commit(&records)).unwrap();
+    let nodes = block_on(store.children(ACLS)).unwrap();
+    assert!(nodes.len() > 5 && nodes.iter().all(|(_, node)| node.data.len() < 34 << 10));
+
+    for record in [Record::AclDeleted(acl(0)), Record::Acl(acl(2000))] {
+        let (mut ledger, image) = take_over(store.clone());
+        assert_eq!(image, image_of(&records));
+        store.written.take();
+        records.push(record.clone());
+        block_on(ledger.commit(&[record])).unwrap();
+        assert_eq!(store.written.take(), ["/acls/0"]);
+    }
+    let all = Vec::from_iter((1..=2000).map(acl).map(Record::AclDeleted));
+    block_on(take_over(store.clone()).0.commit(&all)).unwrap();
+    assert_eq!(block_on(store.children(ACLS)).unwrap(), []);
+}

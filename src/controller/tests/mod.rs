@@ -1,3 +1,4 @@
+mod acls;
 mod elections;
 mod moves;
 mod random;

@@ -15,6 +15,8 @@ const IDENTITIES: &[&str] = &[
     "group_id",
     "transactional_id",
     "key",
+    "resource_name",
+    "transactional_id",
     "api_key",
     "member_id",
     "partition_index",

@@ -1,6 +1,7 @@
 //! The same requests, good and bad, go to Apache Kafka and to Tailrace at every advertised version, and every
 //! field of the answers is compared. `tolerated.rs` lists the differences that are meant.
 
+mod acls;
 mod answer;
 mod configs;
 mod consumer_groups;
@@ -12,6 +13,7 @@ mod partitions;
 mod probe;
 mod produce;
 mod reads;
+mod rights;
 mod tolerated;
 mod topics;
 mod transactions;
@@ -40,6 +42,7 @@ const SCRIPTS: &[Script] = &[
     (ApiVersionsRequest::VERSIONS, topics::api_versions),
     (CreateTopicsRequest::VERSIONS, topics::create),
     (DeleteTopicsRequest::VERSIONS, topics::delete),
+    (CreateAclsRequest::VERSIONS, acls::without_an_authorizer),
     (CreatePartitionsRequest::VERSIONS, partitions::create),
     (
         AlterPartitionReassignmentsRequest::VERSIONS,
@@ -187,7 +190,15 @@ fn answers_are_kafkas_at_every_advertised_version() {
         );
     }
     drop((kafka, tailrace));
+    let unneeded = compare(&theirs, &ours);
+    assert!(
+        unneeded.is_empty(),
+        "tolerated, but no longer different: {unneeded:#?}"
+    );
+}
 
+/// Fails on a difference that is not tolerated. Returns the reasons for those that did not occur.
+fn compare(theirs: &Transcript, ours: &Transcript) -> BTreeSet<&'static str> {
     assert!(
         theirs.keys().eq(ours.keys()),
         "the scripts took different turns"
@@ -230,8 +241,5 @@ fn answers_are_kafkas_at_every_advertised_version() {
         .unwrap();
     }
     assert!(report.is_empty(), "answers differ:\n{report}");
-    assert!(
-        unneeded.is_empty(),
-        "tolerated, but no longer different: {unneeded:#?}"
-    );
+    unneeded
 }

@@ -37,7 +37,7 @@ pub struct Probe {
 
 impl Probe {
     /// Runs a script with each API at the version nearest to `step`.
-    pub fn run(address: SocketAddr, step: i16, script: fn(&mut Probe)) -> Transcript {
+    pub fn run(address: SocketAddr, step: i16, script: impl FnOnce(&mut Probe)) -> Transcript {
         let client = Client::connect(address);
         let mut probe = Probe {
             client,
@@ -67,10 +67,14 @@ impl Probe {
         let topic = self
             .client
             .create_topic(&self.name(stem), partitions, settings);
-        // Ties the id to the name, for the answers that carry only the id.
-        self.aliases
-            .flatten(&self.client.call(&requests::metadata(&[&topic.name])).topics);
+        self.learn(&[&topic.name]);
         topic
+    }
+
+    /// Ties the topics' ids to their names, for the answers that carry only the id.
+    pub fn learn(&mut self, names: &[&str]) {
+        self.aliases
+            .flatten(&self.client.call(&requests::metadata(names)).topics);
     }
 
     pub fn connect(&self) -> Client {

@@ -1,6 +1,7 @@
 //! The harness: processes, brokers, clusters, a raw protocol client and a record batch codec.
 //! It shares no code with the broker, so that a mistake in one cannot hide the same mistake in the other.
 
+pub mod acls;
 pub mod bad_batches;
 pub mod batch;
 pub mod broker;

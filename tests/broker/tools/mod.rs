@@ -7,6 +7,7 @@ use std::fmt::Write;
 use std::fs;
 use std::net::SocketAddr;
 
+use crate::support::acls::AUTHORIZER;
 use crate::support::broker::Broker;
 use crate::support::client::Client;
 use crate::support::cluster::Cluster;
@@ -55,6 +56,14 @@ fn the_tools_print_the_same_on_one_node() {
         [Broker::kafka(), Broker::new(2)].map(|one| one.with(&SETTINGS).started());
     let scripts = ["topics.txt", "configs.txt", "records.txt", "groups.txt"];
     assert_same(&scripts, kafka.address(), tailrace.address());
+}
+
+#[test]
+fn the_acls_tool_prints_the_same() {
+    let settings = [AUTHORIZER, "super.users=User:ANONYMOUS"];
+    let [kafka, tailrace] =
+        [Broker::kafka(), Broker::new(2)].map(|one| one.with(&settings).started());
+    assert_same(&["acls.txt"], kafka.address(), tailrace.address());
 }
 
 #[test]

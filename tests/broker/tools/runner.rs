@@ -10,7 +10,8 @@ use crate::support::process::{Process, java};
 use crate::support::{files, wait_for};
 
 /// By the name of the script, without `kafka-` and `.sh`.
-const CLASSES: [(&str, &str); 12] = [
+const CLASSES: &[(&str, &str)] = &[
+    ("acls", "AclCommand"),
     ("cluster", "ClusterTool"),
     ("configs", "ConfigCommand"),
     ("console-consumer", "consumer.ConsoleConsumer"),
