@@ -12,7 +12,7 @@ import textwrap
 from pathlib import Path
 from typing import Literal
 
-from . import failover, html, report
+from . import acls, failover, html, report
 from .host import ROOT, CompareError, output_of, progress, scratch_in
 from .java_driver import can_drive
 from .jobs import JOBS
@@ -98,6 +98,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--html", type=Path, metavar="FILE", help="also write a report with charts")
     about = "compare Tailrace's defaults with this file of settings, and leave Kafka out"
     add("--profile", type=Path, metavar="FILE", help=about)
+    about = f"compare Tailrace's defaults with an authorizer and {acls.COUNT:,} ACLs, likewise"
+    add("--acls", action="store_true", help=about)
     add("--failover", action="store_true", help="measure pauses; --json is keyed by scenario")
     add("--quick", action="store_true", help="one short round, which understates Kafka")
     add("--rounds", type=_rounds, metavar="N", help=f"runs of each broker ({FULL[0]})")
@@ -194,12 +196,17 @@ def _method(args: argparse.Namespace) -> Method:
         raise CompareError("--rate half needs Kafka to run; give the rate as a number")
     settings = {"kafka": dict(args.kafka_set), "tailrace": dict(args.tailrace_set)}
     settings = {name: given for name, given in settings.items() if args.only in (None, name)}
-    if args.profile:
+    if args.profile or args.acls:
         if args.failover or args.only or args.rate == "half" or JOBS.keys() & args.workloads:
             raise CompareError(
-                "--profile does not go with a job, --failover, --only or --rate half"
+                "--profile and --acls do not go with a job, --failover, --only or --rate half"
             )
-        settings = dict.fromkeys(("tailrace", "tuned"), settings["tailrace"])
+        own = settings["tailrace"]
+        settings = {"tailrace": own}
+        if args.profile:
+            settings["tuned"] = own
+        if args.acls:
+            settings["guarded"] = acls.SETTINGS | own
     rounds, warmup, lead_in, seconds = QUICK if args.quick else FULL
     return Method(
         binary=args.binary or _build("tailrace", ["build", "--release", "--bin"]),

@@ -15,9 +15,9 @@ Rows = list[list[str]]
 
 HEADLINE = "records_per_cpu_second"
 
-# "tuned" is Tailrace with a profile.
-SERVERS = ("kafka", "tailrace", "tuned", "floor")
-RATIOS = (("tailrace", "kafka"), ("tuned", "tailrace"))
+# "tuned" is Tailrace with a profile, and "guarded" with ACLs.
+SERVERS = ("kafka", "tailrace", "tuned", "guarded", "floor")
+RATIOS = (("tailrace", "kafka"), ("tuned", "tailrace"), ("guarded", "tailrace"))
 
 # A figure, its label, and the digits after its point.
 ROWS = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from . import brokers
+from . import acls, brokers
 from .cluster import Cluster
 from .floor import run_floor
 from .generator import TOPIC, Generator, Run
@@ -89,6 +89,8 @@ class Comparison:
             for name in self.measured:
                 progress(f"  {name}: starting and warming up")
                 started.append(running.enter_context(self._start(name)))
+                if name == "guarded":
+                    acls.create(self.method.binary, started[-1].brokers[1].address)
                 self._warm_up(started[-1])
             rate = self.method.rate
             if rate == "half":

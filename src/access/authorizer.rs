@@ -84,8 +84,10 @@ impl Authorizer {
             PatternType::Literal => acls.covering(kind, &acl.name).any(denies),
             PatternType::Prefixed => acls.prefixes_of(kind, &acl.name).any(denies),
         };
-        acls.bindings(kind)
-            .flat_map(|binding| applying(binding, caller, operation))
+        [&caller.principal, &EVERYONE]
+            .into_iter()
+            .flat_map(|principal| acls.of_principal(principal.as_str()))
+            .filter(|acl| acl.resource_type == kind && applies(acl, caller, operation))
             .any(|acl| acl.permission == Permission::Allow && !is_overruled(acl))
     }
 
@@ -103,5 +105,9 @@ fn applying<'a>(
     let named = binding.of(caller.principal.clone());
     named
         .chain(binding.of(EVERYONE.clone()))
-        .filter(move |acl| acl.covers_operation(operation) && acl.covers_host(caller.address.ip()))
+        .filter(move |acl| applies(acl, caller, operation))
+}
+
+fn applies(acl: &Acl, caller: &Caller, operation: Operation) -> bool {
+    acl.covers_operation(operation) && acl.covers_host(caller.address.ip())
 }

@@ -18,7 +18,7 @@ const TEXT_BYTES_MAX: usize = 1024;
 /// For the names, principals and hosts of all ACLs together.
 const ALL_TEXT_BYTES_MAX: usize = 32 << 20;
 
-/// ACLs that the filters of one request may be tried on. A filter without a name is tried on all.
+/// ACLs that the filters of one request may be tried on. One with no name or principal is tried on all.
 const COMPARISONS_MAX: usize = 100 * ACLS_MAX;
 
 impl Controller {
@@ -71,7 +71,7 @@ impl Controller {
                 return Err(Refusal::invalid(&message));
             } else if compared > COMPARISONS_MAX {
                 return Err(Refusal::invalid(
-                    "Too many of the filters name no resource.",
+                    "Too many of the filters name no resource or principal.",
                 ));
             }
             selections.push(selection);

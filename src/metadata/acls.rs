@@ -9,9 +9,13 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Acl, AclFilter, PatternFilter, PatternType, Principal, ResourceType, WILDCARD};
 
+const HELD: &str = "it holds the ACL";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Acls {
     tables: BTreeMap<(ResourceType, PatternType), Arc<Table>>,
+    /// The same ACLs, named by their principals.
+    by_principal: Arc<Table>,
     count: usize,
     text_bytes: usize,
 }
@@ -24,7 +28,7 @@ struct Table {
     lengths: BTreeMap<usize, usize>,
 }
 
-/// The ACLs of one resource pattern. `None` is only ever the start of a search.
+/// The ACLs under one name. `None` is only ever the start of a search.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Binding(BTreeSet<(Principal, Option<Arc<Acl>>)>);
 
@@ -54,6 +58,30 @@ impl Table {
         self.buckets.get(&bucket_of(name))?.get(name)
     }
 
+    fn insert(&mut self, name: &str, acl: &Arc<Acl>) {
+        let bucket = Arc::make_mut(self.buckets.entry(bucket_of(name)).or_default());
+        bucket.entry(name.into()).or_default().0.insert(entry(acl));
+        *self.lengths.entry(name.len()).or_default() += 1;
+    }
+
+    /// Leaves nothing empty behind: a binding that exists has ACLs.
+    fn remove(&mut self, name: &str, acl: &Arc<Acl>) {
+        let bucket = Arc::make_mut(self.buckets.get_mut(&bucket_of(name)).expect(HELD));
+        let binding = bucket.get_mut(name).expect(HELD);
+        binding.0.remove(&entry(acl));
+        if binding.0.is_empty() {
+            bucket.remove(name);
+        }
+        if bucket.is_empty() {
+            self.buckets.remove(&bucket_of(name));
+        }
+        let of_length = self.lengths.get_mut(&name.len()).expect(HELD);
+        *of_length -= 1;
+        if *of_length == 0 {
+            self.lengths.remove(&name.len());
+        }
+    }
+
     fn bindings(&self) -> impl Iterator<Item = &Binding> {
         self.buckets.values().flat_map(|bucket| bucket.values())
     }
@@ -74,42 +102,27 @@ impl Acls {
     }
 
     pub fn insert(&mut self, acl: &Arc<Acl>) {
-        let table = self.tables.entry((acl.resource_type, acl.pattern_type));
-        let table = Arc::make_mut(table.or_default());
-        let bucket = Arc::make_mut(table.buckets.entry(bucket_of(&acl.name)).or_default());
-        let binding = bucket.entry(acl.name.as_str().into()).or_default();
-        if binding.0.insert(entry(acl)) {
-            *table.lengths.entry(acl.name.len()).or_default() += 1;
-            self.count += 1;
-            self.text_bytes += acl.text_bytes();
+        if self.contains(acl) {
+            return;
         }
+        let table = self.tables.entry((acl.resource_type, acl.pattern_type));
+        Arc::make_mut(table.or_default()).insert(&acl.name, acl);
+        Arc::make_mut(&mut self.by_principal).insert(acl.principal.as_str(), acl);
+        self.count += 1;
+        self.text_bytes += acl.text_bytes();
     }
 
-    /// Leaves nothing empty behind: a binding that exists has ACLs.
     pub fn remove(&mut self, acl: &Arc<Acl>) {
-        const HELD: &str = "it holds the ACL";
         if !self.contains(acl) {
             return;
         }
-        let (kind, name) = ((acl.resource_type, acl.pattern_type), acl.name.as_str());
+        let kind = (acl.resource_type, acl.pattern_type);
         let table = Arc::make_mut(self.tables.get_mut(&kind).expect(HELD));
-        let bucket = Arc::make_mut(table.buckets.get_mut(&bucket_of(name)).expect(HELD));
-        let binding = bucket.get_mut(name).expect(HELD);
-        binding.0.remove(&entry(acl));
-        if binding.0.is_empty() {
-            bucket.remove(name);
-        }
-        if bucket.is_empty() {
-            table.buckets.remove(&bucket_of(name));
-        }
-        let of_length = table.lengths.get_mut(&name.len()).expect(HELD);
-        *of_length -= 1;
-        if *of_length == 0 {
-            table.lengths.remove(&name.len());
-        }
+        table.remove(&acl.name, acl);
         if table.buckets.is_empty() {
             self.tables.remove(&kind);
         }
+        Arc::make_mut(&mut self.by_principal).remove(acl.principal.as_str(), acl);
         self.count -= 1;
         self.text_bytes -= acl.text_bytes();
     }
@@ -128,9 +141,15 @@ impl Acls {
         self.tables.get(&(kind, pattern))?.get(name)
     }
 
-    pub fn bindings(&self, kind: ResourceType) -> impl Iterator<Item = &Binding> {
-        let tables = self.tables.iter().filter(move |((own, _), _)| *own == kind);
-        tables.flat_map(|(_, table)| table.bindings())
+    /// Those that name exactly this principal.
+    pub fn of_principal<'a>(
+        &'a self,
+        principal: &str,
+    ) -> impl Iterator<Item = &'a Arc<Acl>> + use<'a> {
+        self.by_principal
+            .get(principal)
+            .into_iter()
+            .flat_map(Binding::all)
     }
 
     /// The patterns that apply to one resource.
@@ -159,7 +178,10 @@ impl Acls {
     /// All that `filter` selects, and as few others as the index allows.
     pub fn candidates<'a>(&'a self, filter: &'a AclFilter) -> Vec<&'a Arc<Acl>> {
         let Some(name) = &filter.name else {
-            return self.all().collect();
+            return match &filter.principal {
+                Some(principal) => self.of_principal(principal).collect(),
+                None => self.all().collect(),
+            };
         };
         let mut bindings = Vec::new();
         for &kind in ResourceType::EACH {

@@ -22,6 +22,7 @@ mod layers;
 mod logs;
 mod members;
 mod produce;
+mod security_page;
 mod smoke;
 mod starts;
 mod support;

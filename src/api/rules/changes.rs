@@ -9,6 +9,9 @@ use kafka_protocol::ResponseError;
 use super::Gate;
 use crate::access::audit;
 
+/// Items of one request that get a line each. Most APIs refuse a request with more than half as many.
+const ITEMS_MAX: usize = 20_000;
+
 /// `K` ties a result to the change that it is for.
 pub(super) struct Changes<'a, K: Ord> {
     gate: &'a Gate,
@@ -43,8 +46,13 @@ impl Gate {
         changes: impl IntoIterator<Item = (K, Change)>,
     ) -> Changes<'_, K> {
         let mut asked = BTreeMap::<K, Vec<Change>>::new();
-        for (key, change) in changes {
+        let mut changes = changes.into_iter();
+        for (key, change) in changes.by_ref().take(ITEMS_MAX) {
             asked.entry(key).or_default().push(change);
+        }
+        if changes.next().is_some() {
+            let detail = format!("the request has more than the {ITEMS_MAX} items that are logged");
+            audit::change(&self.caller, self.api, "", &detail, "unknown");
         }
         Changes { gate: self, asked }
     }
