@@ -26,6 +26,7 @@ use super::changes::{Change, listed};
 use super::{Gate, Handler};
 use crate::metadata::Operation::{Alter, ClusterAction, Describe, IdempotentWrite, Read, Write};
 use crate::metadata::ResourceType::{Group, Topic, TransactionalId};
+use crate::metadata::TopicName;
 
 /// From this version on, AddPartitionsToTxn is for brokers.
 const BATCHED_ADDITIONS_FROM: i16 = 4;
@@ -50,7 +51,8 @@ pub(in crate::api) async fn init_producer_id(
     }
 }
 
-/// Needs WRITE on the transactional id and on every topic, or nothing is added.
+/// Needs WRITE on the transactional id and on every topic, or nothing is added. No client may add an
+/// internal topic.
 pub(in crate::api) async fn add_partitions_to_txn(
     gate: &Gate,
     request: AddPartitionsToTxnRequest,
@@ -69,7 +71,10 @@ pub(in crate::api) async fn add_partitions_to_txn(
         TransactionalId,
         &request.v3_and_below_transactional_id,
     );
-    let refusal = |topic: &AddPartitionsToTxnTopic| gate.refusal(Write, Topic, &topic.name);
+    let refusal = |topic: &AddPartitionsToTxnTopic| match TopicName::new(&topic.name) {
+        Ok(name) if name.is_internal() => Some(ResponseError::TopicAuthorizationFailed.code()),
+        _ => gate.refusal(Write, Topic, &topic.name),
+    };
     let refusals: Vec<_> = (topics.iter().map(|it| of_id.or_else(|| refusal(it)))).collect();
     if of_id.is_none() && refusals.iter().all(Option::is_none) {
         return handler.run(request).await;

@@ -198,7 +198,7 @@ fn transactions() -> Vec<Case> {
             requests::produce(&it.ledger, [(0, batch.encode())]).with_transactional_id(Some(writer.id))
         }),
         case("one topic", &["write transaction", "write topic"], |it| add_partitions(it, &["open-ledger"])),
-        case("some topics", &["write transaction", "write topic"], |it| add_partitions(it, &["open", "shut", "open-absent", "shut-absent"])),
+        case("some topics", &["write transaction", "write topic"], |it| add_partitions(it, &["open", "shut", "open-absent", "shut-absent", "__consumer_offsets"])),
         case("as a broker", &["cluster-action cluster"], |it| add_partitions(it, &["open-ledger"])),
         case("any", &["write transaction", "read group"], |it| it.writer("open").add_offsets()),
         case("any", &["write transaction", "read group", "read topic"], commit_in_transaction),
