@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::io::Io;
 use crate::metadata::{BrokerEpoch, LogEnd, PartitionId};
 
-const FILE: &str = "clean-shutdown";
+pub const FILE: &str = "clean-shutdown";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]

@@ -30,6 +30,7 @@ pub use dirs::Dirs;
 use dirs::Health;
 use host::ShardHost;
 pub use listener::Listener;
+pub use marker::FILE as CLEAN_SHUTDOWN_FILE;
 use marker::Marker;
 pub use process::serve;
 use shards::Shards;

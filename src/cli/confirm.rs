@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 
+use super::output::{Format, Table, preview};
 use super::text::printable;
 
 #[derive(clap::Args, Clone, Copy)]
@@ -30,5 +31,21 @@ impl Consent {
         let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
         ensure!(is_yes, "not confirmed, so nothing was changed");
         Ok(())
+    }
+
+    /// Shows the changes first.
+    pub fn ask_about(self, changes: &Table, action: &str) -> Result<()> {
+        if !self.yes && io::stdin().is_terminal() {
+            preview(changes);
+        }
+        self.ask(action)
+    }
+
+    /// Prints the changes that were made, or `sentence` to a person who has just seen them.
+    pub fn report(self, changes: &Table, sentence: &str, format: Format) -> io::Result<()> {
+        match self.yes || format.json {
+            true => changes.print(format),
+            false => writeln!(io::stdout(), "{sentence}"),
+        }
     }
 }

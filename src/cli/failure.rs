@@ -21,7 +21,7 @@ pub fn of_command(error: &anyhow::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn is_stdout_closed() -> bool {
+pub fn is_stdout_closed() -> bool {
     let stdout = io::stdout();
     let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
     poll(&mut watched, PollTimeout::ZERO) == Ok(1)

@@ -1,6 +1,8 @@
 //! What commands print: tables for people, or the same values as JSON, and progress.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use comfy_table::presets::NOTHING;
@@ -159,6 +161,19 @@ pub fn progress(total_bytes: Option<u64>) -> ProgressBar {
         ),
     };
     styled(bar, template)
+}
+
+/// The same beside a stream of output, unless that may reach the screen too.
+pub fn progress_beside(out: &File, total_bytes: Option<u64>) -> ProgressBar {
+    match out.metadata().is_ok_and(|it| it.is_file()) {
+        true => progress(total_bytes),
+        false => ProgressBar::hidden(),
+    }
+}
+
+/// For much output: `io::stdout` searches every write for line ends.
+pub fn unbuffered_stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
 /// Shows that `work` is under way, until it is dropped.

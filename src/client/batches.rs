@@ -10,7 +10,7 @@ use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use super::{Client, ClientError, Metadata, Topic, check};
 
 /// The last version of Produce and of Fetch that names topics.
-const NAMED_VERSION_MAX: i16 = 12;
+pub(super) const NAMED_VERSION_MAX: i16 = 12;
 
 impl Client {
     /// Appends `batch` to every partition of `topics`, with acks=all. It is never sent twice.

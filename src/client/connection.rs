@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -71,6 +71,8 @@ pub struct Connection {
     stream: BufReader<TcpStream>,
     versions: Versions,
     correlation_id: i32,
+    /// Requests from [`Self::start`] whose responses nobody has begun to read.
+    unanswered: i32,
 }
 
 impl Connection {
@@ -87,6 +89,7 @@ impl Connection {
             stream: BufReader::new(stream),
             versions: Versions::default(),
             correlation_id: 0,
+            unanswered: 0,
         };
         connection.negotiate()?;
         Ok(connection)
@@ -108,6 +111,28 @@ impl Connection {
         request: &R,
     ) -> Result<R::Response, ClientError> {
         let body = self.exchange(version, request)?;
+        self.decode::<R>(version, body)
+    }
+
+    /// Sends a request without waiting, in the newest version up to `version_max`.
+    pub(super) fn start<R: Request>(
+        &mut self,
+        version_max: i16,
+        request: &R,
+    ) -> Result<(), ClientError> {
+        let frame = self.frame(self.versions.newest::<R>(version_max)?, request)?;
+        self.unanswered += 1;
+        self.send(&frame)
+    }
+
+    /// Waits for the response to the oldest such request.
+    pub(super) fn finish<R: Request>(
+        &mut self,
+        version_max: i16,
+    ) -> Result<R::Response, ClientError> {
+        let version = self.versions.newest::<R>(version_max)?;
+        self.unanswered -= 1;
+        let body = self.receive::<R>(version)?;
         self.decode::<R>(version, body)
     }
 
@@ -153,6 +178,7 @@ impl Connection {
         let mut frame = vec![0; 4];
         let client_id = &self.connector.config().client_id;
         encode_header::<R>(&mut frame, version, self.correlation_id, client_id);
+        frame.reserve_exact(request.compute_size(version).unwrap_or(0));
         request.encode(&mut frame, version).map_err(|error| {
             ClientError::Protocol(format!("cannot encode {}: {error}", api_name::<R>()))
         })?;
@@ -166,7 +192,7 @@ impl Connection {
         sent.map_err(|cause| io_error(&self.address, cause))
     }
 
-    /// Returns the bytes after the header of the response to the last frame.
+    /// Returns the bytes after the header of the next response.
     pub(super) fn receive<R: Request>(&mut self, version: i16) -> Result<Bytes, ClientError> {
         let mut prefix = [0; 4];
         self.stream
@@ -187,7 +213,7 @@ impl Connection {
         let mut response = Bytes::from(response);
         let header = ResponseHeader::decode(&mut response, R::Response::header_version(version))
             .map_err(|error| self.malformed::<R>(error))?;
-        if header.correlation_id != self.correlation_id {
+        if header.correlation_id != self.correlation_id.wrapping_sub(self.unanswered) {
             return Err(self.malformed::<R>("it answers another request"));
         }
         Ok(response)
@@ -202,9 +228,15 @@ impl Connection {
     }
 }
 
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.get_ref().as_fd()
+    }
+}
+
 impl AsRawFd for Connection {
     fn as_raw_fd(&self) -> RawFd {
-        self.stream.get_ref().as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }
 

@@ -3,29 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest, GroupId,
-    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest,
-    OffsetCommitResponse, OffsetFetchRequest, SyncGroupRequest, TopicName,
-    consumer_protocol_assignment,
+    FindCoordinatorRequest, GroupId, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse,
+    LeaveGroupRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
+    SyncGroupRequest, TopicName,
 };
-use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 
+use super::assignor::{self, ASSIGNORS};
 use super::committer::PLACEHOLDER;
 use super::metadata::address;
 use super::{Client, ClientError, Committer, Connection, Topic, check};
 
-const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
-const ASSIGNOR: StrBytes = StrBytes::from_static_str("roundrobin");
+pub(super) const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
 
 /// The Java client's `session.timeout.ms`.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
@@ -40,7 +38,6 @@ const OFFSET_FETCH_VERSION_MAX: i16 = 7;
 /// A topic's name and a partition's index.
 pub type TopicPartition = (TopicName, i32);
 
-/// Every member of the group must subscribe to the same topics.
 pub struct Member {
     client: Client,
     session: Session,
@@ -79,21 +76,26 @@ impl Member {
         }
     }
 
+    /// Takes in newer metadata of the member's topics, for the next time that it assigns them.
+    pub fn update(&mut self, topics: &[Topic]) {
+        (self.topics).extend(topics.iter().map(|t| (t.name.clone(), t.clone())));
+    }
+
     /// Takes part in a rebalance and returns this member's partitions. As the leader it hands
     /// out none until the group has `quorum` members, so that none of them starts early.
     pub fn join(&mut self, quorum: usize) -> Result<BTreeSet<TopicPartition>, ClientError> {
-        let names = self.topics.keys().map(|name| name.0.clone()).collect();
-        let subscription = encode(&ConsumerProtocolSubscription::default().with_topics(names))?;
+        let subscription = assignor::subscription(self.topics.keys())?;
         let topics = &self.topics;
         let deadline = Instant::now() + self.client.timeout;
         loop {
             let joined = self.session.run(&mut self.client, |session, client, at| {
-                let members = session.join(client, at, &subscription)?;
-                session.sync(client, at, assign(&members, topics, quorum)?)
+                let joined = session.join(client, at, &subscription)?;
+                let shares = assignor::assign(client, &joined, topics, quorum)?;
+                session.sync(client, at, joined.protocol_name, shares)
             });
             match &joined {
                 Err(error) if error.calls_for_joining() && Instant::now() < deadline => {}
-                _ => return decode_assignment(joined?),
+                _ => return assignor::decode_assignment(joined?),
             }
         }
     }
@@ -121,11 +123,7 @@ impl Member {
     /// Commits every partition of the member's topics, in its present generation. It takes over
     /// the connection to the coordinator.
     pub fn committer(&mut self) -> Result<Committer, ClientError> {
-        let of_topic = |topic: &Topic| {
-            let name = topic.name.clone();
-            (0..topic.leaders.len() as i32).map(move |index| (name.clone(), index))
-        };
-        let partitions: Vec<_> = self.topics.values().flat_map(of_topic).collect();
+        let partitions: Vec<_> = self.topics.values().flat_map(Topic::partitions).collect();
         let offsets: Vec<_> = partitions.iter().map(|key| (key, &PLACEHOLDER)).collect();
         let topics = self.commit_topics(&offsets);
         self.session.run(&mut self.client, |session, client, at| {
@@ -267,38 +265,41 @@ impl Session {
         Ok(address(&response.host, response.port))
     }
 
-    /// Returns the group's members to its leader, and none to the others.
+    /// The response lists the group's members for its leader, and none for the others.
     fn join(
         &mut self,
         client: &mut Client,
         coordinator: &str,
         subscription: &Bytes,
-    ) -> Result<Vec<JoinGroupResponseMember>, ClientError> {
-        let protocol = JoinGroupRequestProtocol::default()
-            .with_name(ASSIGNOR)
-            .with_metadata(subscription.clone());
+    ) -> Result<JoinGroupResponse, ClientError> {
+        let protocol = |name| {
+            JoinGroupRequestProtocol::default()
+                .with_name(StrBytes::from_static_str(name))
+                .with_metadata(subscription.clone())
+        };
         let request = JoinGroupRequest::default()
             .with_group_id(self.group.clone())
             .with_session_timeout_ms(SESSION_TIMEOUT_MS)
             .with_rebalance_timeout_ms(client.timeout_ms())
             .with_member_id(self.member_id.clone())
             .with_protocol_type(PROTOCOL_TYPE)
-            .with_protocols(vec![protocol]);
+            .with_protocols(ASSIGNORS.map(protocol).into());
         let response = client.call(coordinator, |_| request)?;
         if response.error_code == ResponseError::UnknownMemberId.code() {
             self.member_id = StrBytes::new();
         } else if !response.member_id.is_empty() {
-            self.member_id = response.member_id;
+            self.member_id = response.member_id.clone();
         }
         check(response.error_code, &self.subject, None)?;
         self.generation = response.generation_id;
-        Ok(response.members)
+        Ok(response)
     }
 
     fn sync(
         &self,
         client: &mut Client,
         coordinator: &str,
+        assignor: Option<StrBytes>,
         assignments: Vec<SyncGroupRequestAssignment>,
     ) -> Result<Bytes, ClientError> {
         let response = client.call(coordinator, |_| {
@@ -307,62 +308,10 @@ impl Session {
                 .with_generation_id(self.generation)
                 .with_member_id(self.member_id.clone())
                 .with_protocol_type(Some(PROTOCOL_TYPE))
-                .with_protocol_name(Some(ASSIGNOR))
+                .with_protocol_name(assignor)
                 .with_assignments(assignments)
         })?;
         check(response.error_code, &self.subject, None)?;
         Ok(response.assignment)
     }
-}
-
-/// Deals the partitions out in turn.
-fn assign(
-    members: &[JoinGroupResponseMember],
-    topics: &BTreeMap<TopicName, Topic>,
-    quorum: usize,
-) -> Result<Vec<SyncGroupRequestAssignment>, ClientError> {
-    let mut shares = vec![BTreeMap::<&TopicName, Vec<i32>>::new(); members.len()];
-    if members.len() >= quorum {
-        let partitions = topics
-            .values()
-            .flat_map(|topic| (0..topic.leaders.len() as i32).map(|index| (&topic.name, index)));
-        for (member, (name, index)) in (0..members.len()).cycle().zip(partitions) {
-            shares[member].entry(name).or_default().push(index);
-        }
-    }
-    let of_member = |(member, share): (&JoinGroupResponseMember, BTreeMap<&TopicName, _>)| {
-        let topics = share.into_iter().map(|(name, partitions)| {
-            consumer_protocol_assignment::TopicPartition::default()
-                .with_topic(name.clone())
-                .with_partitions(partitions)
-        });
-        let share =
-            ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect());
-        Ok(SyncGroupRequestAssignment::default()
-            .with_member_id(member.member_id.clone())
-            .with_assignment(encode(&share)?))
-    };
-    members.iter().zip(shares).map(of_member).collect()
-}
-
-/// A consumer protocol message opens with its version. Version 0 has all that is needed here.
-fn encode(message: &impl Encodable) -> Result<Bytes, ClientError> {
-    let mut out = vec![0, 0];
-    message
-        .encode(&mut out, 0)
-        .map_err(|error| ClientError::Protocol(format!("cannot encode for the group: {error}")))?;
-    Ok(out.into())
-}
-
-fn decode_assignment(mut bytes: Bytes) -> Result<BTreeSet<TopicPartition>, ClientError> {
-    // Later versions only add fields at the end. A member that was left out gets no bytes.
-    if bytes.try_get_i16().is_err() {
-        return Ok(BTreeSet::new());
-    }
-    let assignment = ConsumerProtocolAssignment::decode(&mut bytes, 0)
-        .map_err(|error| ClientError::Protocol(format!("malformed group assignment: {error}")))?;
-    let topics = assignment.assigned_partitions.iter();
-    Ok(topics
-        .flat_map(|t| t.partitions.iter().map(|index| (t.topic.clone(), *index)))
-        .collect())
 }

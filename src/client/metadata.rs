@@ -1,16 +1,15 @@
-//! Where things are: brokers, partition leaders, and the offsets at either edge of each log.
+//! Where things are: brokers and partition leaders.
 
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, MetadataRequest, TopicName};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
-use super::{Client, ClientError, check};
+use super::{Client, ClientError, TopicPartition, check};
 
 #[derive(Clone)]
 pub struct Metadata {
@@ -36,11 +35,41 @@ pub struct Leader {
     pub epoch: i32,
 }
 
-/// An end of a log. The values are the timestamps that ListOffsets reserves for them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Edge {
-    Earliest = -2,
-    Latest = -1,
+impl Metadata {
+    /// Leaves out the topics that the response has an error for.
+    pub fn of(response: &MetadataResponse) -> Self {
+        let topic =
+            |answer: &MetadataResponseTopic| describe(answer.name.as_ref()?, Some(answer)).ok();
+        Self {
+            brokers: brokers(response),
+            controller: response.controller_id.0,
+            topics: response.topics.iter().filter_map(topic).collect(),
+        }
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        self.topics.iter().flat_map(Topic::partitions)
+    }
+
+    /// With its address, if the partition has one.
+    pub(super) fn leader(&self, topic: &TopicName, index: i32) -> Option<(Leader, &str)> {
+        let topic = self.topics.iter().find(|it| it.name == *topic)?;
+        let leader = topic.leaders.get(index as usize)?;
+        Some((*leader, self.brokers.get(&leader.broker)?))
+    }
+}
+
+impl Topic {
+    pub fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.leaders.len() as i32).map(|index| (self.name.clone(), index))
+    }
+}
+
+fn brokers(response: &MetadataResponse) -> BTreeMap<i32, String> {
+    let brokers = response.brokers.iter();
+    brokers
+        .map(|broker| (broker.node_id.0, address(&broker.host, broker.port)))
+        .collect()
 }
 
 pub(super) fn address(host: &str, port: i32) -> String {
@@ -71,94 +100,75 @@ impl Client {
     /// Asks once, and never creates a topic. A missing topic is a retriable error, and a partition
     /// with no leader names none of the brokers.
     pub fn partial_metadata(&mut self, names: &[TopicName]) -> Result<Metadata, ClientError> {
-        let seed = self.any_broker()?;
-        let response = self.call(&seed, |_| {
-            let topic =
-                |name: &TopicName| MetadataRequestTopic::default().with_name(Some(name.clone()));
-            MetadataRequest::default()
-                .with_topics(Some(names.iter().map(topic).collect()))
-                .with_allow_auto_topic_creation(false)
-        })?;
-        check(response.error_code, "reading metadata", None)?;
-        let brokers: BTreeMap<_, _> = response
-            .brokers
-            .iter()
-            .map(|broker| (broker.node_id.0, address(&broker.host, broker.port)))
-            .collect();
-        for address in brokers.values() {
-            if !self.seeds.contains(address) {
-                self.seeds.push(address.clone());
-            }
-        }
-        let mut answers: FxHashMap<_, _> = response
-            .topics
-            .into_iter()
-            .filter_map(|topic| Some((topic.name.clone()?, topic)))
+        let response = self.overview(Some(names))?;
+        let answers: FxHashMap<_, _> = (response.topics.iter())
+            .filter_map(|topic| Some((topic.name.as_ref()?, topic)))
             .collect();
         let topics = names
             .iter()
-            .map(|name| describe(name, answers.remove(name)))
+            .map(|name| describe(name, answers.get(name).copied()))
             .collect::<Result<_, _>>()?;
         Ok(Metadata {
-            brokers,
+            brokers: brokers(&response),
             controller: response.controller_id.0,
             topics,
         })
     }
 
-    /// The offset at `edge` of every partition, by topic and then partition index, with the
-    /// metadata under which every leader answered.
-    pub fn list_offsets(
+    /// Brings `metadata` up to date, or has the next attempt ask another broker.
+    pub(super) fn refresh(&mut self, metadata: &mut Metadata) -> Result<(), ClientError> {
+        let names = Vec::from_iter(metadata.topics.iter().map(|topic| topic.name.clone()));
+        let fresh = self.partial_metadata(&names);
+        let fresh = fresh.inspect_err(|_| self.turn_to_next_broker())?;
+        let mut pairs = metadata.topics.iter().zip(&fresh.topics);
+        if let Some((old, _)) = pairs.find(|(old, new)| old.id != new.id) {
+            return Err(ClientError::Protocol(format!(
+                "topic {} was deleted, and another has its name",
+                old.name.0
+            )));
+        }
+        *metadata = fresh;
+        Ok(())
+    }
+
+    /// All that a broker says of the cluster and of these topics, or of every topic. Asks once.
+    pub fn overview(
         &mut self,
-        names: &[TopicName],
-        edge: Edge,
-    ) -> Result<(Metadata, Vec<Vec<i64>>), ClientError> {
-        self.retry(|client| {
-            let metadata = client.metadata(names)?;
-            let mut found = FxHashMap::default();
-            for (broker, address) in &metadata.brokers {
-                let topics = led_by(&metadata, *broker, edge);
-                if topics.is_empty() {
-                    continue;
-                }
-                let request = ListOffsetsRequest::default()
-                    .with_replica_id(BrokerId(-1))
-                    .with_topics(topics)
-                    .with_timeout_ms(client.timeout_ms());
-                for topic in client.call(address, |_| request)?.topics {
-                    let subject = format!("listing offsets of topic {}", topic.name.0);
-                    for partition in topic.partitions {
-                        check(partition.error_code, &subject, None)?;
-                        let index = partition.partition_index as usize;
-                        found.insert((topic.name.clone(), index), partition.offset);
-                    }
-                }
+        names: Option<&[TopicName]>,
+    ) -> Result<MetadataResponse, ClientError> {
+        let seed = self.any_broker()?;
+        let response = self.call(&seed, |_| {
+            let topic =
+                |name: &TopicName| MetadataRequestTopic::default().with_name(Some(name.clone()));
+            MetadataRequest::default()
+                .with_topics(names.map(|names| names.iter().map(topic).collect()))
+                .with_allow_auto_topic_creation(false)
+        })?;
+        check(response.error_code, "reading metadata", None)?;
+        for address in brokers(&response).into_values() {
+            if !self.seeds.contains(&address) {
+                self.seeds.push(address);
             }
-            let of_topic = |topic: &Topic| {
-                (0..topic.leaders.len())
-                    .map(|index| found.get(&(topic.name.clone(), index)).copied())
-                    .collect::<Option<Vec<_>>>()
-            };
-            let offsets = metadata.topics.iter().map(of_topic).collect::<Option<_>>();
-            let offsets = offsets.ok_or_else(|| {
-                ClientError::Protocol("a ListOffsets response leaves out a partition".to_owned())
-            })?;
-            Ok((metadata, offsets))
-        })
+        }
+        Ok(response)
     }
 }
 
-fn describe(name: &TopicName, answer: Option<MetadataResponseTopic>) -> Result<Topic, ClientError> {
+fn describe(
+    name: &TopicName,
+    answer: Option<&MetadataResponseTopic>,
+) -> Result<Topic, ClientError> {
     let subject = format!("topic {}", name.0);
     let incomplete = || ClientError::Protocol(format!("the metadata of {subject} is incomplete"));
-    let mut answer = answer.ok_or_else(incomplete)?;
+    let answer = answer.ok_or_else(incomplete)?;
     check(answer.error_code, &subject, None)?;
     if answer.partitions.is_empty() {
         return Err(incomplete());
     }
-    answer.partitions.sort_by_key(|p| p.partition_index);
+    let mut partitions = Vec::from_iter(&answer.partitions);
+    partitions.sort_by_key(|p| p.partition_index);
     let mut leaders = Vec::new();
-    for (index, partition) in (0..).zip(&answer.partitions) {
+    for (index, partition) in (0..).zip(partitions) {
         if partition.partition_index != index {
             return Err(incomplete());
         }
@@ -172,23 +182,4 @@ fn describe(name: &TopicName, answer: Option<MetadataResponseTopic>) -> Result<T
         id: answer.topic_id,
         leaders,
     })
-}
-
-fn led_by(metadata: &Metadata, broker: i32, edge: Edge) -> Vec<ListOffsetsTopic> {
-    let of_topic = |topic: &Topic| {
-        let partitions = (0..)
-            .zip(&topic.leaders)
-            .filter(|(_, leader)| leader.broker == broker)
-            .map(|(index, leader)| {
-                ListOffsetsPartition::default()
-                    .with_partition_index(index)
-                    .with_current_leader_epoch(leader.epoch)
-                    .with_timestamp(edge as i64)
-            });
-        ListOffsetsTopic::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
-    };
-    let topics = metadata.topics.iter().map(of_topic);
-    topics.filter(|t| !t.partitions.is_empty()).collect()
 }

@@ -1,13 +1,22 @@
-//! A small blocking client for any Kafka-protocol cluster: connections, metadata, topics, offsets
-//! and groups. It owns finding the right broker and retrying; it never looks inside a batch.
+//! A small blocking client for any Kafka-protocol cluster: connections, metadata, topics, offsets,
+//! groups, users, ACLs, a producer and a consumer. It owns finding the right broker and retrying.
 
+mod admin;
+mod assignor;
 mod batches;
 mod committer;
 mod connection;
 mod connector;
 mod consumer_group;
+mod fetched;
+mod fetcher;
 mod group;
+mod group_admin;
 mod metadata;
+mod offsets;
+mod partitioner;
+mod producer;
+mod security;
 mod topics;
 
 use std::collections::hash_map::Entry;
@@ -24,8 +33,15 @@ pub use committer::Committer;
 pub use connection::{Connection, RESPONSE_BYTES_MAX, Versions, encode_header};
 pub use connector::Connector;
 pub use consumer_group::ConsumerMember;
+pub use fetched::Fetched;
+pub use fetcher::{Event, Fetcher};
 pub use group::{Member, TopicPartition};
-pub use metadata::{Edge, Leader, Metadata, Topic};
+pub use group_admin::{Group, GroupMember};
+pub use metadata::{Leader, Metadata, Topic};
+pub use offsets::{Edge, Isolation, Offsets, Position};
+pub use partitioner::partition_of;
+pub use producer::{Producer, Producing};
+pub use security::Credential;
 pub use topics::NewTopic;
 
 /// The pause before another attempt, as the Java client's `retry.backoff.ms`.

@@ -20,7 +20,7 @@ use crate::io::{Handle, Io, OpenMode};
 
 /// Every checksum starts from it.
 const VERSION: u32 = 1;
-const ENTRY_BYTES: u32 = 32;
+pub const ENTRY_BYTES: u32 = 32;
 const PAGE_ENTRIES: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,11 @@ impl Entry {
             }
         })
     }
+}
+
+/// `None` if the entry at the start of `bytes` is damaged.
+pub fn decode_entry(bytes: &[u8], base_offset: i64) -> Option<Abort> {
+    Entry::decode(bytes, base_offset).map(|entry| entry.abort)
 }
 
 /// The entry before the span of entry `number`.

@@ -103,7 +103,7 @@ pub async fn read(
     Ok(checkpoint)
 }
 
-fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
+pub(super) fn decode(file: &[u8]) -> Result<Option<Checkpoint>, RecoveryError> {
     let Some((mut bytes, crc)) = file.split_last_chunk() else {
         return Ok(None);
     };

@@ -17,6 +17,13 @@ pub fn partition_dir(data_dir: &Path, topic: &str, index: i32) -> PathBuf {
     data_dir.join(format!("{topic}-{index}"))
 }
 
+/// The topic and the index, if [`partition_dir`] gives such a name.
+pub(super) fn parse_dir_name(name: &str) -> Option<(&str, i32)> {
+    let (topic, digits) = name.rsplit_once('-')?;
+    let index: i32 = digits.parse().ok()?;
+    (index.to_string() == digits).then_some((topic, index))
+}
+
 /// A partition directory that is on the disk.
 #[derive(Debug)]
 pub struct Found {
@@ -32,10 +39,7 @@ pub async fn scan_partition_dirs(io: &Io, data_dir: &Path) -> io::Result<Vec<Fou
     let mut found = Vec::new();
     for entry in io.driver().list_dir(data_dir)? {
         let dir = data_dir.join(&entry.name);
-        let parts = entry.name.rsplit_once('-');
-        if let Some((topic, Ok(index))) =
-            parts.map(|(topic, index)| (topic.to_owned(), index.parse()))
-            && dir == partition_dir(data_dir, &topic, index)
+        if let Some((topic, index)) = parse_dir_name(&entry.name)
             && entry.is_dir
         {
             let id = match io
@@ -52,7 +56,7 @@ pub async fn scan_partition_dirs(io: &Io, data_dir: &Path) -> io::Result<Vec<Fou
             };
             found.push(Found {
                 dir,
-                topic,
+                topic: topic.to_owned(),
                 index,
                 id,
             });
@@ -69,7 +73,7 @@ pub async fn write_topic_id(io: &Io, dir: &Path, id: TopicId) -> io::Result<()> 
         .map(drop)
 }
 
-fn parse_id(contents: &[u8]) -> Option<TopicId> {
+pub(super) fn parse_id(contents: &[u8]) -> Option<TopicId> {
     str::from_utf8(contents)
         .ok()?
         .strip_prefix(ID_FILE_PREFIX)?

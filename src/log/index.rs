@@ -204,7 +204,7 @@ fn floor(entries: &[u8], position: u64, key_bytes: usize, probe: Probe) -> Optio
     low.checked_sub(1).map(entry)
 }
 
-fn number(big_endian: &[u8]) -> i64 {
+pub(super) fn number(big_endian: &[u8]) -> i64 {
     big_endian
         .iter()
         .fold(0, |number, byte| number << 8 | i64::from(*byte))

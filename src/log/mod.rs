@@ -22,6 +22,7 @@ mod disk;
 mod floor;
 mod flush;
 mod index;
+pub mod inspect;
 mod journal;
 mod open_files;
 mod progress;

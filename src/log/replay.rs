@@ -14,17 +14,30 @@ use super::journal::{
 };
 use super::{Log, RecoveryError};
 use crate::io::{Io, OpenMode};
-use crate::metadata::{PartitionId, TopicId};
+use crate::metadata::{LogEnd, PartitionId, TopicId};
 use crate::records::{BatchHeader, HEADER_BYTES};
 use crate::replica::NO_EPOCH;
 
 /// A batch found in a journal at the start.
 pub struct JournalEntry {
     pub id: PartitionId,
-    generation: u64,
+    pub(super) generation: u64,
     previous_epoch: i32,
     pub header: BatchHeader,
     pub body: Bytes,
+}
+
+impl JournalEntry {
+    /// Of two at one offset, the one of the later history comes first.
+    pub(super) fn replay_order(&self) -> (i64, Reverse<u64>) {
+        (self.header.base_offset(), Reverse(self.generation))
+    }
+
+    /// Whether it is the next batch of a log that ends there.
+    pub(super) fn follows(&self, end: LogEnd) -> bool {
+        let is_same_history = [self.previous_epoch, NO_EPOCH].contains(&end.last_epoch);
+        self.header.base_offset() == end.offset && is_same_history
+    }
 }
 
 /// The journals in a data directory and their sizes, also of shards that no longer exist. Blocks.
@@ -58,18 +71,9 @@ pub async fn read_journal(
     }
     let file = io.open(path, OpenMode::Existing).await?;
     let header = io.read(&file, 0..FILE_HEADER_BYTES as u64).await?;
-    // A crash came between allocating the file and writing its header.
-    if header.iter().all(|byte| *byte == 0) {
+    let Some(salt) = salt_of(&header)? else {
         return Ok(entries);
-    }
-    let mut fields = &header[MAGIC.len()..];
-    let (version, salt) = (fields.get_u32(), fields.get_u64());
-    if header.starts_with(MAGIC) && version > VERSION {
-        return Err(RecoveryError::NewerFormat { version });
-    }
-    if header != file_header(salt) {
-        return Err(RecoveryError::DamagedJournal);
-    }
+    };
     for range in chunk_ranges(len as usize) {
         let (start, end) = (range.start as u64, range.end as u64);
         let head = io
@@ -84,12 +88,32 @@ pub async fn read_journal(
         }
     }
     let deletions = io.read(&file, DELETIONS).await?;
-    let deleted: FxHashSet<_> = deletions.as_chunks().0.iter().collect();
+    let deleted = deleted_topics(&deletions);
     entries.retain(|entry| !deleted.contains(entry.id.topic.0.as_bytes()));
     Ok(entries)
 }
 
-fn parse_head(salt: u64, bytes: &[u8]) -> Option<(Origin, BatchHeader)> {
+/// From a file's header. `None` if a crash came between allocating the file and writing that.
+pub(super) fn salt_of(header: &[u8]) -> Result<Option<u64>, RecoveryError> {
+    if header.iter().all(|byte| *byte == 0) {
+        return Ok(None);
+    }
+    let mut fields = &header[MAGIC.len()..];
+    let (version, salt) = (fields.get_u32(), fields.get_u64());
+    if header.starts_with(MAGIC) && version > VERSION {
+        return Err(RecoveryError::NewerFormat { version });
+    }
+    if *header != file_header(salt) {
+        return Err(RecoveryError::DamagedJournal);
+    }
+    Ok(Some(salt))
+}
+
+pub(super) fn deleted_topics(deletions: &[u8]) -> FxHashSet<&[u8; 16]> {
+    deletions.as_chunks().0.iter().collect()
+}
+
+pub(super) fn parse_head(salt: u64, bytes: &[u8]) -> Option<(Origin, BatchHeader)> {
     let (stated, batch) = bytes.split_at_checked(ENTRY_HEADER_BYTES)?;
     let header = BatchHeader::parse(batch).ok()?;
     let mut fields = &stated[4..];
@@ -105,7 +129,7 @@ fn parse_head(salt: u64, bytes: &[u8]) -> Option<(Origin, BatchHeader)> {
     (stated == entry_header(salt, origin, &header)).then_some((origin, header))
 }
 
-fn next_entry(salt: u64, rest: &mut Bytes) -> Option<JournalEntry> {
+pub(super) fn next_entry(salt: u64, rest: &mut Bytes) -> Option<JournalEntry> {
     let (
         Origin {
             id,
@@ -133,16 +157,13 @@ impl Log {
         // A checkpoint has all that is left of the generations before its own.
         let checkpointed = self.state.borrow().generation;
         entries.retain(|entry| entry.generation >= checkpointed);
-        entries
-            .sort_unstable_by_key(|entry| (entry.header.base_offset(), Reverse(entry.generation)));
+        entries.sort_unstable_by_key(JournalEntry::replay_order);
         let newest = entries.iter().map(|entry| entry.generation).max();
         self.state.borrow_mut().generation = newest.unwrap_or(checkpointed);
         for entry in entries {
             // Those below the end are stored already. One above it follows a batch that was lost, so
             // it was never acknowledged, or was lost to a power cut with no flush asked for.
-            let end = self.log_end();
-            let is_same_history = [entry.previous_epoch, NO_EPOCH].contains(&end.last_epoch);
-            if entry.header.base_offset() == end.offset && is_same_history {
+            if entry.follows(self.log_end()) {
                 self.place(&entry.header, entry.body);
             }
         }

@@ -9,6 +9,7 @@ mod bench;
 mod bench_report;
 mod clients;
 mod cluster;
+mod commands;
 mod compaction;
 mod configs;
 mod coordinator;

@@ -1,10 +1,11 @@
-"""Measurements of a broker's work other than moving records, by name."""
+"""Measurements of work other than a steady load, by name."""
 
-from . import commits, compaction, group, partitions
+from . import commits, compaction, files, group, partitions
 
 JOBS = {
     "commits": commits.JOB,
     "compaction": compaction.JOB,
+    "files": files.JOB,
     "group": group.JOB,
     "partitions": partitions.JOB,
 }

@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use uuid::Uuid;
 
 use crate::cli::command_config::CommandConfig;
+use crate::cli::values::{address, seconds, setting};
 use crate::client::{NewTopic, topic_name};
 use crate::loadgen::{Acks, Consuming, Load, Payload, Plan, Producing, STREAMS_MAX, Shape, Target};
 use crate::metadata::TopicName;
@@ -17,7 +18,6 @@ const PARTITIONS_MAX: usize = 1_000_000;
 pub const CONSUMERS_MAX: usize = 2000;
 /// A record or a batch of this size still fits a request.
 pub const BYTES_MAX: u64 = 1_000_000;
-const SECONDS_MAX: f64 = 31_536_000.0;
 
 #[derive(Subcommand)]
 pub enum Mode {
@@ -312,34 +312,6 @@ pub fn check_partitions(partitions: usize) -> Result<(), String> {
 
 pub fn count<T: TryFrom<u64>>(max: u64) -> RangedU64ValueParser<T> {
     RangedU64ValueParser::new().range(1..=max)
-}
-
-pub fn seconds(text: &str, min: f64) -> Result<Duration, String> {
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| (min..=SECONDS_MAX).contains(seconds));
-    let expected = || format!("expected a number of seconds from {min} to {SECONDS_MAX}");
-    seconds.map(Duration::from_secs_f64).ok_or_else(expected)
-}
-
-fn address(text: &str) -> Result<String, &'static str> {
-    match text.trim().rsplit_once(':') {
-        Some((host, port))
-            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
-        {
-            Ok(text.trim().to_owned())
-        }
-        _ => Err("expected HOST:PORT, such as 127.0.0.1:9092"),
-    }
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text
-        .split_once('=')
-        .filter(|(key, _)| !key.trim().is_empty());
-    let (key, value) = pair.ok_or("expected KEY=VALUE, such as flush.messages=1")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 #[cfg(test)]

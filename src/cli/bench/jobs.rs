@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::Subcommand;
 
-use super::args::{BYTES_MAX, CONSUMERS_MAX, Place, check_partitions, count, seconds};
+use super::args::{BYTES_MAX, CONSUMERS_MAX, Place, check_partitions, count};
+use crate::cli::values::seconds;
 use crate::loadgen::jobs::{Commit, Compact, Job, Join, Protocol};
 
 /// Kafka stores a commit as one batch, and fails it if that passes 1 MiB.

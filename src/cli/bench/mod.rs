@@ -5,15 +5,13 @@ mod html;
 mod jobs;
 mod output;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, process, thread};
+use std::{io, thread};
 
 use anyhow::Result;
 use clap::error::ErrorKind;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
 
+use super::interrupt::watch_for_interrupt;
 use crate::loadgen;
 use args::Console;
 use output::Output;
@@ -63,20 +61,4 @@ fn prepare(console: Console) -> Result<Output> {
         .until_eof
         .then(|| thread::spawn(|| drop(io::copy(&mut io::stdin(), &mut io::sink()))));
     Output::new(console, interrupted, input)
-}
-
-/// The first signal lets the run delete its topics. A second one ends the process at once.
-fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-    signals.thread_block()?;
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let flag = interrupted.clone();
-    thread::spawn(move || {
-        while signals.wait().is_ok() {
-            if flag.swap(true, Ordering::SeqCst) {
-                process::exit(1);
-            }
-        }
-    });
-    Ok(interrupted)
 }

@@ -22,7 +22,7 @@ use std::rc::Rc;
 use super::upkeep::Chore;
 use super::{Log, is_shortage};
 use pass::Pass;
-pub use swap::{MARKER_FILE_NAME, Swap, finish_swap};
+pub use swap::{MARKER_FILE_NAME, Swap, finish_swap, staged_ending};
 
 /// With less room on the disk than this, no pass starts.
 const ROOM_BYTES_MIN: u64 = 1 << 20;

@@ -27,7 +27,7 @@ pub struct Swap {
     pub rewrites: u64,
 }
 
-fn staged_ending(token: u64) -> String {
+pub fn staged_ending(token: u64) -> String {
     format!(".{token:016x}{STAGED_SUFFIX}")
 }
 

@@ -109,6 +109,11 @@ impl Process {
         self.whole_lines("stdout")
     }
 
+    /// With a last line that has not ended, too.
+    pub fn stdout_bytes(&self) -> Vec<u8> {
+        fs::read(self.output.path().join("stdout")).unwrap()
+    }
+
     pub fn stderr(&self) -> String {
         self.whole_lines("stderr")
     }

@@ -1,15 +1,28 @@
 //! `tailrace cluster`.
 
+mod health;
+mod status;
+
 use anyhow::Context;
 use futures::executor::block_on;
 
+use super::remote::Remote;
 use super::serve::Settings;
 use crate::cluster::ledger;
 use crate::datadir::{DataDirs, Home};
 use crate::store::{Store, ZooKeeperStore};
 
+pub const EXAMPLES: &str = "\
+Examples:
+  tailrace cluster status --bootstrap broker-1:9092
+  tailrace cluster health --wait --timeout 300 && systemctl restart tailrace";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Shows the brokers, the controller, and how the partitions are spread.
+    Status(Remote),
+    /// Exits with 0 only if every broker answers and every replica is in sync.
+    Health(health::Args),
     /// Moves a stopped single node's metadata into an empty ZooKeeper, keeping its data.
     ///
     /// Give it the node's settings, with zookeeper.connect added. The node then starts as the first
@@ -19,6 +32,8 @@ pub enum Command {
 
 pub fn run(command: &Command) -> anyhow::Result<()> {
     match command {
+        Command::Status(remote) => status::run(remote),
+        Command::Health(args) => health::run(args),
         Command::Adopt(settings) => adopt(settings),
     }
 }
