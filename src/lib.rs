@@ -28,5 +28,6 @@ pub mod shard;
 #[cfg(test)]
 mod sim;
 pub mod store;
+pub mod tls;
 pub mod tune;
 pub mod txn;

@@ -1,6 +1,7 @@
 //! Accepts connections on the first shard, and gives each to the shard that has the fewest.
 
 use std::cell::RefCell;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,10 +10,14 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::admission::Seats;
+use super::handshakes::Handshakes;
+use crate::access::{Caller, audit};
 use crate::api::{self, Node};
 use crate::config::{Config, ListenerConfig};
 use crate::io::{Handle, Mailboxes, Mesh, Op, ShardId};
-use crate::net::{Accepted, log_refusal};
+use crate::metadata::Principal;
+use crate::net::{Accepted, Socket, log_refusal};
+use crate::tls::Keys;
 
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 const ACCEPTOR: ShardId = ShardId(0);
@@ -21,6 +26,8 @@ const ACCEPTOR: ShardId = ShardId(0);
 pub struct Listener {
     pub socket: Handle,
     pub address: SocketAddr,
+    /// If it uses TLS.
+    pub keys: Option<Arc<Keys>>,
 }
 
 /// Serves clients on `bound`, which has a socket for each of the configured listeners.
@@ -30,6 +37,11 @@ pub(super) fn start(
     bound: Vec<Listener>,
     connections_max: usize,
 ) {
+    for shard in mailboxes.shards() {
+        drop(mailboxes.run(shard, |mesh| async move {
+            mesh.provide(Rc::new(Handshakes::default()))
+        }));
+    }
     drop(mailboxes.run(ACCEPTOR, move |mesh| async move {
         let seats = Seats::new(&config, connections_max, mesh.io().now());
         mesh.provide(Rc::new(RefCell::new(seats)));
@@ -67,20 +79,69 @@ async fn accept(mesh: &Mesh, index: usize, settings: &Arc<ListenerConfig>, bound
         // Those behind it wait in the kernel's backlog.
         let start = seats.borrow_mut().start_time(seat, io.now());
         io.sleep_until(start).await;
-        let listener = settings.clone();
+        let (listener, keys) = (settings.clone(), bound.keys.clone());
         mesh.tell(seat.shard, move |node: Rc<Node>| {
             let mesh = node.shard.mesh.clone();
             mesh.io().clone().spawn(async move {
-                let accepted = Accepted {
-                    socket: Rc::new(socket.into()),
-                    peer,
-                    listener,
-                    certificate_name: None,
+                let opened = match keys {
+                    None => Some((socket.into(), None)),
+                    // On the heap, so that a connection is not as large as a handshake.
+                    Some(keys) => Box::pin(secure(&node, socket, peer, &listener, keys)).await,
                 };
-                api::serve(node, accepted).await;
+                if let Some((socket, certificate_name)) = opened {
+                    let socket = Rc::new(socket);
+                    let accepted = Accepted {
+                        socket: socket.clone(),
+                        peer,
+                        listener,
+                        certificate_name,
+                    };
+                    api::serve(node, accepted).await;
+                    socket.say_goodbye(mesh.io());
+                }
                 let leave = move |seats: Rc<RefCell<Seats>>| seats.borrow_mut().leave(seat);
                 mesh.tell(ACCEPTOR, leave);
             });
         });
     }
+}
+
+/// Gives the name in the client's certificate too, if it has one.
+async fn secure(
+    node: &Node,
+    socket: Handle,
+    peer: SocketAddr,
+    listener: &ListenerConfig,
+    keys: Arc<Keys>,
+) -> Option<(Socket, Option<String>)> {
+    const MECHANISM: &str = "SSL";
+    let (shard, tls) = (&node.shard, listener.tls.as_ref()?);
+    let (handshakes, time_max) = (
+        shard.mesh.service::<Handshakes>(),
+        shard.config.request_time_max,
+    );
+    // With SASL, the login that follows says who the client is.
+    let rules = Some(&tls.name_rules).filter(|_| !listener.protocol.has_sasl());
+    let shaken = handshakes
+        .run(&shard.io, socket, (&keys, rules), time_max)
+        .await;
+    match &shaken {
+        Ok((_, Some(name))) => {
+            let caller = Caller {
+                principal: Principal::user(name),
+                address: peer,
+                listener: listener.name.clone(),
+            };
+            audit::login(&caller, MECHANISM);
+        }
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            audit::failed_login(peer, &listener.name, MECHANISM, None, error);
+            log_refusal(
+                &shard.io,
+                format_args!("TLS with {peer} has failed: {error}"),
+            );
+        }
+        _ => {}
+    }
+    shaken.ok()
 }

@@ -3,6 +3,7 @@
 
 mod admission;
 mod dirs;
+mod handshakes;
 mod host;
 mod listener;
 mod marker;
@@ -70,7 +71,10 @@ impl Broker {
     /// registered it.
     pub async fn start(parts: Parts) -> anyhow::Result<Broker> {
         let (io, config) = (parts.io, parts.config);
-        let cluster = Cluster::open(io.clone(), config.clone(), parts.store, parts.stamped).await?;
+        let keys = parts.replication.as_ref().and_then(|it| it.keys.clone());
+        let protection = if keys.is_some() { "with" } else { "without" };
+        let cluster =
+            Cluster::open(io.clone(), config.clone(), parts.store, parts.stamped, keys).await?;
         let (cluster_id, handle) = (cluster.cluster_id(), cluster.handle());
         let replication = config.cluster.as_ref().zip(parts.replication.as_ref());
         let clients = config.listeners.iter().zip(&parts.clients);
@@ -120,7 +124,7 @@ impl Broker {
 
         let clean_epoch = identity.clean_epoch;
         if let Some(endpoint) = &identity.replication {
-            tracing::info!("other brokers reach this one at {endpoint}");
+            tracing::info!("other brokers reach this one at {endpoint}, {protection} TLS");
         }
         let peers = parts.replication.map(|listener| listener.socket);
         let running = cluster.start(host.clone(), identity, peers).await?;

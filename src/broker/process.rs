@@ -18,11 +18,12 @@ use socket2::{Domain, Socket, Type};
 use super::{Broker, Dirs, Listener, Parts};
 use crate::access::audit;
 use crate::cluster::OpenError;
-use crate::config::{Config, Endpoint};
+use crate::config::{Config, Endpoint, TlsConfig};
 use crate::datadir::{DataDirs, Home, STAMP_FILE};
 use crate::metadata::ClusterId;
 use crate::runtime;
 use crate::store::{MirroredStore, Store, ZooKeeperStore};
+use crate::tls::Keys;
 
 /// Shares of the process's file descriptors. The rest is for other brokers, and for files that
 /// are open briefly.
@@ -48,12 +49,18 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
         config.socket_receive_buffer_bytes,
     ];
     let clients = config.listeners.iter().map(|listener| {
-        bind(&listener.bind, buffers).with_context(|| format!("cannot listen on {}", listener.bind))
+        let keys = watch(
+            listener.tls.as_ref(),
+            &format!("listener {}", listener.name),
+        )?;
+        bind(&listener.bind, buffers, keys)
+            .with_context(|| format!("cannot listen on {}", listener.bind))
     });
     let clients = clients.collect::<anyhow::Result<_>>()?;
     let replication = config.cluster.as_ref().map(|cluster| {
         let endpoint = &cluster.replication_listener;
-        bind(endpoint, [None; 2])
+        let keys = watch(cluster.tls.as_ref(), "the replication listener")?;
+        bind(endpoint, [None; 2], keys)
             .with_context(|| format!("cannot listen on {endpoint} (replication.listener)"))
     });
     let replication = replication.transpose()?;
@@ -127,8 +134,17 @@ fn raise_descriptor_limit() -> nix::Result<usize> {
     Ok(hard.min(u32::MAX.into()) as usize)
 }
 
+fn watch(tls: Option<&TlsConfig>, owner: &str) -> anyhow::Result<Option<Arc<Keys>>> {
+    let keys = tls.map(|tls| Keys::watch(tls, owner)).transpose();
+    keys.with_context(|| format!("cannot set up TLS for {owner}"))
+}
+
 /// Claims the port. Those who connect now wait until the broker has started.
-fn bind(endpoint: &Endpoint, [send, receive]: [Option<usize>; 2]) -> io::Result<Listener> {
+fn bind(
+    endpoint: &Endpoint,
+    [send, receive]: [Option<usize>; 2],
+    keys: Option<Arc<Keys>>,
+) -> io::Result<Listener> {
     let address = (endpoint.host.as_str(), endpoint.port)
         .to_socket_addrs()?
         .next()
@@ -157,6 +173,7 @@ fn bind(endpoint: &Endpoint, [send, receive]: [Option<usize>; 2]) -> io::Result<
     Ok(Listener {
         address: address.expect("it is an IP socket"),
         socket: runtime::adopt(socket.into()),
+        keys,
     })
 }
 

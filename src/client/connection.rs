@@ -12,6 +12,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
 
 use super::{ClientError, Connector, check};
+use crate::tls::Stream;
 
 /// The largest response accepted. A peer that speaks another protocol usually announces more.
 pub const RESPONSE_BYTES_MAX: usize = 256 << 20;
@@ -68,7 +69,7 @@ pub struct Connection {
     connector: Connector,
     address: String,
     /// Buffered, so that a small response takes one read.
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Stream<TcpStream>>,
     versions: Versions,
     correlation_id: i32,
     /// Requests from [`Self::start`] whose responses nobody has begun to read.
@@ -82,7 +83,8 @@ impl Connection {
         address: &str,
         timeout: Duration,
     ) -> Result<Self, ClientError> {
-        let stream = connect(address, timeout).map_err(|cause| io_error(address, cause))?;
+        let stream = connect(address, timeout).and_then(|socket| connector.secure(socket, address));
+        let stream = stream.map_err(|cause| io_error(address, cause))?;
         let mut connection = Self {
             connector: connector.clone(),
             address: address.to_owned(),
@@ -100,7 +102,7 @@ impl Connection {
     }
 
     /// Gives up the socket, for a caller with an event loop of its own.
-    pub fn into_stream(self) -> TcpStream {
+    pub fn into_stream(self) -> Stream<TcpStream> {
         self.stream.into_inner()
     }
 
@@ -188,7 +190,8 @@ impl Connection {
     }
 
     pub(super) fn send(&mut self, frame: &[u8]) -> Result<(), ClientError> {
-        let sent = self.stream.get_mut().write_all(frame);
+        let stream = self.stream.get_mut();
+        let sent = stream.write_all(frame).and_then(|()| stream.flush());
         sent.map_err(|cause| io_error(&self.address, cause))
     }
 
@@ -201,7 +204,7 @@ impl Connection {
         let size = u32::from_be_bytes(prefix) as usize;
         if size > RESPONSE_BYTES_MAX {
             return Err(ClientError::Protocol(format!(
-                "{} announced a response of {size} bytes; is it a plaintext Kafka listener?",
+                "{} announced a response of {size} bytes; is it a Kafka listener, and does it need security.protocol=SSL?",
                 self.address
             )));
         }
@@ -230,7 +233,7 @@ impl Connection {
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.get_ref().as_fd()
+        self.stream.get_ref().socket().as_fd()
     }
 }
 
@@ -258,6 +261,8 @@ fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
 
 fn io_error(address: &str, cause: io::Error) -> ClientError {
     let cause = match cause.kind() {
+        // A refusal in TLS, which another attempt would only repeat.
+        io::ErrorKind::InvalidData => return ClientError::Protocol(format!("{address}: {cause}")),
         io::ErrorKind::WouldBlock => io::Error::new(io::ErrorKind::TimedOut, "no answer in time"),
         kind @ io::ErrorKind::UnexpectedEof => io::Error::new(kind, "the connection was closed"),
         _ => cause,

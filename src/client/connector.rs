@@ -1,9 +1,12 @@
 //! What every connection of a client is opened with.
 
+use std::io;
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use super::ClientError;
 use crate::config::ClientConfig;
+use crate::tls::{Keys, Stream};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
@@ -11,17 +14,29 @@ const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 #[derive(Clone, Default)]
 pub struct Connector {
     config: Arc<ClientConfig>,
+    keys: Option<Arc<Keys>>,
 }
 
 impl Connector {
     pub fn new(config: ClientConfig) -> Result<Connector, ClientError> {
+        let keys = config.tls.as_ref().map(Keys::load).transpose();
         Ok(Connector {
+            keys: keys.map_err(|error| ClientError::Protocol(error.to_string()))?,
             config: Arc::new(config),
         })
     }
 
     pub fn config(&self) -> &ClientConfig {
         &self.config
+    }
+
+    /// Starts TLS, if it is asked for, on a socket that is connected to `HOST:PORT`.
+    pub(super) fn secure(&self, socket: TcpStream, address: &str) -> io::Result<Stream<TcpStream>> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        match &self.keys {
+            Some(keys) => Stream::secure(socket, keys.connect(host.trim_matches(['[', ']']))?),
+            None => Ok(Stream::plain(socket)),
+        }
     }
 
     /// The addresses on the command line, or else those in the file, or else a local broker's.

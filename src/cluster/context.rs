@@ -7,12 +7,13 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::wait::{Flag, REREAD_INTERVAL, first};
-use super::{OpenError, ledger};
+use super::{OpenError, ledger, privacy};
 use crate::config::Config;
 use crate::io::Io;
 use crate::metadata::{BrokerId, ClusterId};
 use crate::peer::{Credentials, Secret};
 use crate::store::{Node, SessionId, Store, Watch};
+use crate::tls::Keys;
 
 pub(super) struct Context {
     pub io: Io,
@@ -38,6 +39,7 @@ impl Context {
         config: Arc<Config>,
         store: Rc<dyn Store>,
         stamped: Option<ClusterId>,
+        keys: Option<Arc<Keys>>,
     ) -> Result<Context, OpenError> {
         let session = store.session();
         let identity = match (ledger::read_identity(&*store).await?, stamped) {
@@ -56,11 +58,14 @@ impl Context {
         if let Some(expected) = stamped {
             expect_cluster(identity.cluster_id, expected)?;
         }
+        // Only now is it known that the nodes are this cluster's.
+        privacy::enforce(&*store).await?;
         Ok(Context {
             credentials: Credentials {
                 cluster_id: identity.cluster_id,
                 broker: config.node_id,
                 secret: Secret(identity.secret),
+                keys,
             },
             incarnation: Uuid::from_u128(io.random()),
             predecessor: Cell::new(None),

@@ -10,6 +10,7 @@ use super::agent::Agent;
 use super::link::Link;
 use super::message::Down;
 use super::{Context, Host};
+use crate::access::audit;
 use crate::io::{Handle, Op};
 use crate::net::log_refusal;
 use crate::peer::{self, HANDSHAKE_TIMEOUT, PeerError, Purpose};
@@ -69,6 +70,9 @@ async fn admit(cx: &Context, socket: Handle, agent: &Agent, host: &impl Host) {
         // Dialers give up on a broker that is still starting, and port checks say nothing at all.
         Ok((_, Purpose::Probe, _)) | Err(PeerError::Io(_)) => {}
         Err(error) => {
+            if let Ok(address) = address {
+                audit::failed_login(address, "REPLICATION", "BROKER", None, &error);
+            }
             let from = address.map_or("a closed socket".into(), |address| address.to_string());
             let reason = format_args!("the replication listener refuses {from}: {error}");
             log_refusal(io, reason);

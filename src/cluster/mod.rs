@@ -15,6 +15,7 @@ pub mod ledger;
 mod link;
 mod listener;
 mod message;
+mod privacy;
 mod registration;
 mod running;
 mod single;
@@ -33,6 +34,7 @@ use crate::io::{Handle, Io};
 use crate::metadata::{ClusterId, Members, StoredSettings, Topic, TopicId};
 use crate::peer::Credentials;
 use crate::store::{Fence, Store};
+use crate::tls::Keys;
 pub use backlog::{BACKLOG_BYTES_MAX, COMMANDS_QUEUED_MAX};
 use context::Context;
 pub use error::OpenError;
@@ -63,8 +65,9 @@ impl Cluster {
         config: Arc<Config>,
         store: Rc<dyn Store>,
         stamped: Option<ClusterId>,
+        keys: Option<Arc<Keys>>,
     ) -> Result<Cluster, OpenError> {
-        let cx = Context::open(io, config, store, stamped).await?;
+        let cx = Context::open(io, config, store, stamped, keys).await?;
         let (image, fence, ledger) = if cx.config.cluster.is_some() {
             let image = ledger::read_image(&*cx.store).await?;
             (image, Fence::read(&*cx.store).await?, None)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::listeners::parse_address;
 use super::sources::Sources;
 use super::value::{SettingError, list};
-use super::{ConfigError, SecurityProtocol, foreign, table};
+use super::{ConfigError, SecurityProtocol, TlsConfig, foreign, table, tls};
 
 const KEYS: [&str; 5] = [
     "bootstrap.servers",
@@ -24,6 +24,7 @@ pub struct ClientConfig {
     pub bootstrap: Vec<String>,
     pub client_id: String,
     pub protocol: SecurityProtocol,
+    pub tls: Option<TlsConfig>,
     pub request_timeout: Option<Duration>,
     pub api_timeout: Option<Duration>,
 }
@@ -50,9 +51,15 @@ impl ClientConfig {
             return Err(sources.invalid("security.protocol", "SASL is not supported"));
         }
 
-        if protocol.has_tls() {
-            return Err(sources.invalid("security.protocol", "TLS is not supported"));
+        if given("security.protocol").is_none() {
+            let reason = "without security.protocol=SSL the connection is not encrypted";
+            sources
+                .keys()
+                .try_for_each(|key| tls::refuse_unused(sources, key, reason))?;
         }
+        let tls = protocol
+            .has_tls()
+            .then(|| TlsConfig::of_client(&sources.unscoped()));
         let client_id = given("client.id").unwrap_or("tailrace");
         if client_id.len() > CLIENT_ID_BYTES_MAX {
             let reason = format!("it is longer than {CLIENT_ID_BYTES_MAX} bytes");
@@ -78,6 +85,7 @@ impl ClientConfig {
             bootstrap: servers.map(server).collect::<Result<_, _>>()?,
             client_id: client_id.to_owned(),
             protocol,
+            tls: tls.transpose()?,
             request_timeout: millis("request.timeout.ms")?,
             api_timeout: millis("default.api.timeout.ms")?,
         })

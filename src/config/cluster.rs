@@ -5,8 +5,12 @@ use std::time::Duration;
 
 use super::listeners::{is_wildcard, parse_address};
 use super::sources::Sources;
+use super::table;
 use super::value::list;
-use super::{ConfigError, Endpoint, ListenerConfig};
+use super::{
+    ClientAuth, ConfigError, Endpoint, ListenerConfig, SecurityProtocol, TlsConfig, TlsRole,
+    ZooKeeperSecurity,
+};
 
 /// It is part of every path in a request, and requests have a size limit.
 pub const CHROOT_BYTES_MAX: usize = 255;
@@ -23,10 +27,10 @@ pub(super) const DEFAULTS: &[(&str, &str)] = &[
     ("min.insync.replicas", "2"),
 ];
 
-/// These have no effect on a single node.
+/// These have no effect on a single node, and neither have those about ZooKeeper.
 const CLUSTER_KEYS: &[&str] = &[
-    "zookeeper.session.timeout.ms",
-    "zookeeper.connection.timeout.ms",
+    "inter.broker.listener.name",
+    "security.inter.broker.protocol",
     "replication.listener",
     "advertised.replication.listener",
     "replica.lag.time.max.ms",
@@ -38,13 +42,16 @@ const CLUSTER_KEYS: &[&str] = &[
     "controlled.shutdown.enable",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct ClusterConfig {
     /// `HOST:PORT[,HOST:PORT]...[/CHROOT]`
     pub zookeeper_connect: String,
     pub zookeeper_session_timeout: Duration,
     /// How long a start waits for ZooKeeper.
     pub zookeeper_connection_timeout: Duration,
+    pub zookeeper_security: ZooKeeperSecurity,
+    /// Between brokers, in both directions.
+    pub tls: Option<TlsConfig>,
     pub replication_listener: Endpoint,
     /// Where other brokers are told to connect. Port 0 stands for the port that was bound.
     pub advertised_replication: Endpoint,
@@ -66,6 +73,7 @@ pub(super) fn read(
     listeners: &[Arc<ListenerConfig>],
     ignored: &mut Vec<String>,
 ) -> Result<Option<ClusterConfig>, ConfigError> {
+    let model = inter_broker_listener(sources, listeners)?;
     if !sources.is_cluster() {
         let factors = [
             "offsets.topic.replication.factor",
@@ -75,11 +83,22 @@ pub(super) fn read(
             let reason = "a single node holds one replica; set zookeeper.connect, or remove this";
             return Err(sources.invalid(key, reason));
         }
-        let given = sources.keys().filter(|key| CLUSTER_KEYS.contains(key));
+        let is_for_zookeeper = |key: &str| {
+            key.starts_with("zookeeper.")
+                && key != "zookeeper.connect"
+                && table::by_broker_key(key).is_some()
+        };
+        let given = sources
+            .keys()
+            .filter(|key| CLUSTER_KEYS.contains(key) || is_for_zookeeper(key));
         ignored.extend(given.map(str::to_owned));
         return Ok(None);
     }
-    let (bound, told) = (&listeners[0].bind, &listeners[0].advertised);
+    let ListenerConfig {
+        bind: bound,
+        advertised: told,
+        ..
+    } = model.unwrap_or(&listeners[0]);
     let mut listener = endpoint(sources, "replication.listener")?.unwrap_or(Endpoint {
         host: bound.host.clone(),
         port: REPLICATION_PORT,
@@ -99,15 +118,64 @@ pub(super) fn read(
         },
         None => listener.clone(),
     };
+    let tls = model.and_then(|it| it.tls.clone()).map(|tls| TlsConfig {
+        role: TlsRole::Peer {
+            host: advertised.host.clone(),
+        },
+        client_auth: ClientAuth::Required,
+        ..tls
+    });
+    if tls.as_ref().is_some_and(|tls| tls.truststore.is_none()) {
+        let reason =
+            "brokers use TLS between them, and need the issuer of each other's certificates";
+        return Err(sources.invalid("ssl.truststore.location", reason));
+    }
     let millis = |key| Duration::from_millis(sources.value(key).int() as u64);
     Ok(Some(ClusterConfig {
         zookeeper_connect: parse_connect(&sources.value("zookeeper.connect").to_string())
             .map_err(|reason| sources.invalid("zookeeper.connect", reason))?,
         zookeeper_session_timeout: millis("zookeeper.session.timeout.ms"),
         zookeeper_connection_timeout: millis("zookeeper.connection.timeout.ms"),
+        zookeeper_security: ZooKeeperSecurity::read(sources)?,
+        tls,
         replication_listener: listener,
         advertised_replication: advertised,
     }))
+}
+
+/// The listener whose host and protection the replication listener takes on. `None` means plaintext.
+fn inter_broker_listener<'a>(
+    sources: &Sources,
+    listeners: &'a [Arc<ListenerConfig>],
+) -> Result<Option<&'a ListenerConfig>, ConfigError> {
+    const NAME: &str = "inter.broker.listener.name";
+    const PROTOCOL: &str = "security.inter.broker.protocol";
+    let given = |key| sources.given(key).filter(|text| !text.is_empty());
+    let protocol = given(PROTOCOL).map(SecurityProtocol::parse).transpose();
+    let protocol = protocol.map_err(|reason| sources.invalid(PROTOCOL, reason))?;
+    let all = listeners.iter().map(|listener| &**listener);
+    let named = |name: &str| all.clone().find(|it| it.name.eq_ignore_ascii_case(name));
+    match (given(NAME), protocol) {
+        (Some(name), _) => match named(name) {
+            None => Err(sources.invalid(NAME, "it is not one of the listeners")),
+            Some(found) if protocol.is_some_and(|it| it != found.protocol) => {
+                let reason = format!("{NAME} names a listener with {}", found.protocol.name());
+                Err(sources.invalid(PROTOCOL, reason))
+            }
+            found => Ok(found),
+        },
+        (None, Some(protocol)) => {
+            let mut candidates = named(protocol.name()).into_iter().chain(all.clone());
+            match candidates.find(|it| it.protocol == protocol) {
+                None if protocol != SecurityProtocol::Plaintext => {
+                    Err(sources.invalid(PROTOCOL, "no listener has that protocol"))
+                }
+                found => Ok(found),
+            }
+        }
+        // Where every client has to use TLS, so do the brokers.
+        (None, None) => Ok((all.clone().find(|it| it.tls.is_none())).or(all.clone().next())),
+    }
 }
 
 /// Whether `replica.selector.class` names Kafka's rack-aware selector.

@@ -192,7 +192,10 @@ fn value_type(key: &str, setting: &Setting) -> ValueType {
         ("offsets.topic.replication.factor" | "transaction.state.log.replication.factor", _) => {
             ValueType::Short
         }
-        ("listeners" | "advertised.listeners" | "log.dirs" | "log.dir", _) => ValueType::List,
+        (
+            "listeners" | "advertised.listeners" | "ssl.cipher.suites" | "log.dirs" | "log.dir",
+            _,
+        ) => ValueType::List,
         ("leader.imbalance.check.interval.seconds", _) => ValueType::Long,
         (_, Kind::Int(_, max)) if max > i32::MAX.into() && setting.unit_ms(key) == 1 => {
             ValueType::Long

@@ -7,9 +7,6 @@ use super::value::SettingError;
 /// are refused. The first match decides, and these come before `IGNORED`.
 #[rustfmt::skip]
 pub(super) const REFUSED: &[(&str, &str, &str)] = &[
-    ("security.inter.broker.protocol", "PLAINTEXT", NO_TLS),
-    ("ssl.client.auth", "none", NO_TLS),
-    ("ssl.*", "", NO_TLS),
     ("sasl.*", "", NO_TLS),
     ("security.providers", "", NO_PLUGINS),
     ("connections.max.reauth.ms", "0", NO_TLS),
@@ -22,8 +19,16 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("quota.producer.default", "", NO_QUOTAS),
     ("quota.consumer.default", "", NO_QUOTAS),
     ("queued.max.request.bytes", "-1", "shard.memory.bytes bounds the requests being read"),
-    ("zookeeper.ssl.client.enable", "false", NO_TLS),
-    ("zookeeper.set.acl", "false", "ZooKeeper's nodes get no ACLs, so they would not be protected"),
+    ("ssl.provider", "", NO_PLUGINS),
+    ("ssl.engine.factory.class", "org.apache.kafka.common.security.ssl.DefaultSslEngineFactory", NO_PLUGINS),
+    ("ssl.keymanager.algorithm", "SunX509", NO_PLUGINS),
+    ("ssl.trustmanager.algorithm", "PKIX", NO_PLUGINS),
+    ("ssl.allow.*", "true", "a reloaded certificate may have other names than the last"),
+    ("zookeeper.ssl.protocol", "TLSv1.2", ZOOKEEPER_TLS),
+    ("zookeeper.ssl.enabled.protocols", "", ZOOKEEPER_TLS),
+    ("zookeeper.ssl.cipher.suites", "", ZOOKEEPER_TLS),
+    ("zookeeper.ssl.crl.enable", "false", NO_REVOCATION),
+    ("zookeeper.ssl.ocsp.enable", "false", NO_REVOCATION),
     ("metadata.log.dir", "", "the metadata store lives in ZooKeeper or in each of log.dirs"),
     ("cordoned.log.dirs", "", "any of log.dirs may receive new partitions"),
     ("remote.log.storage.system.enable", "false", "tiered storage is not supported"),
@@ -33,6 +38,8 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
 ];
 
 const NO_TLS: &str = "TLS and SASL are not supported, so connections would not be protected";
+const ZOOKEEPER_TLS: &str = "ZooKeeper is offered TLS 1.2 and 1.3, with every cipher suite";
+const NO_REVOCATION: &str = "certificates are not checked for revocation";
 const NO_PLUGINS: &str = "Java plugins cannot be loaded";
 const NO_QUOTAS: &str = "quotas are not supported";
 
@@ -40,7 +47,7 @@ const NO_QUOTAS: &str = "quotas are not supported";
 pub(super) const IGNORED: &[&str] = &[
     // Threads, queues and timers of Kafka's implementation.
     "background.threads", "num.io.threads", "num.network.threads", "num.recovery.threads.per.data.dir",
-    "queued.max.requests", "socket.listen.backlog.size", "server.max.startup.time.ms",
+    "queued.max.requests", "ssl.secure.random.implementation", "socket.listen.backlog.size", "server.max.startup.time.ms",
     "delete.records.purgatory.purge.interval.requests", "fetch.purgatory.purge.interval.requests",
     "producer.purgatory.purge.interval.requests", "producer.id.expiration.check.interval.ms",
     "max.incremental.fetch.session.cache.slots",
@@ -49,11 +56,11 @@ pub(super) const IGNORED: &[&str] = &[
     // KRaft, and what ZooKeeper-era files still carry.
     "process.roles", "controller.*", "metadata.*", "internal.metadata.*", "early.start.listeners",
     "broker.heartbeat.interval.ms", "initial.broker.registration.timeout.ms",
-    "zookeeper.sync.time.ms", "zookeeper.max.in.flight.requests", "zookeeper.clientCnxnSocket", "zookeeper.ssl.*",
+    "zookeeper.sync.time.ms", "zookeeper.max.in.flight.requests", "zookeeper.clientCnxnSocket",
     "zookeeper.metadata.migration.*", "broker.id.generation.enable", "reserved.broker.max.id",
     "inter.broker.protocol.version", "log.message.format.version",
     // Between brokers.
-    "inter.broker.listener.name", "num.replica.fetchers", "num.replica.alter.log.dirs.threads",
+    "num.replica.fetchers", "num.replica.alter.log.dirs.threads",
     "replica.fetch.*", "replica.socket.*", "replica.high.watermark.checkpoint.interval.ms",
     "leader.imbalance.per.broker.percentage", "unclean.leader.election.interval.ms",
     "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms", "request.timeout.ms", "socket.connection.setup.*",

@@ -7,7 +7,7 @@ use super::limits::Admission;
 use super::scoped::split_listener_key;
 use super::sources::Sources;
 use super::value::list;
-use super::{ConfigError, Endpoint};
+use super::{ConfigError, Endpoint, TlsConfig, tls};
 
 const HOST_BYTES_MAX: usize = 255;
 const NAME_BYTES_MAX: usize = 64;
@@ -63,6 +63,7 @@ pub struct ListenerConfig {
     pub bind: Endpoint,
     /// Where clients are told to connect. Port 0 stands for the port that was bound.
     pub advertised: Endpoint,
+    pub tls: Option<TlsConfig>,
     /// The broker's own limits apply as well.
     pub admission: Admission,
 }
@@ -100,7 +101,10 @@ pub(super) fn read(
     }
     check_prefixed_keys(sources, &bound, ignored)?;
     let read = |(name, bind): &Named| listener(sources, name, bind.clone(), find(&told, name));
-    bound.iter().map(|it| read(it).map(Arc::new)).collect()
+    let listeners = bound.iter().map(|it| read(it).map(Arc::new));
+    let listeners: Vec<_> = listeners.collect::<Result<_, _>>()?;
+    tls::check_used(sources, &listeners)?;
+    Ok(listeners)
 }
 
 type Named = (String, Endpoint);
@@ -123,9 +127,7 @@ fn listener(
         return Err(sources.invalid("listeners", "SASL is not supported"));
     }
 
-    if protocol.has_tls() {
-        return Err(sources.invalid("listeners", "TLS is not supported"));
-    }
+    let tls = TlsConfig::of_listener(&scoped, name, protocol)?;
     let mut advertised = told.unwrap_or(&bind).clone();
     if is_wildcard(&advertised) {
         let reason = format!(
@@ -146,6 +148,7 @@ fn listener(
         protocol,
         bind,
         advertised,
+        tls,
         admission: Admission::read(&scoped.own()),
     })
 }
@@ -219,6 +222,8 @@ fn check_prefixed_keys(
             return Err(sources.refuse(key, "the names in it must be in lower case"));
         } else if find(listeners, &name.to_ascii_uppercase()).is_none() {
             return Err(sources.refuse(key, &format!("no listener is named {name}")));
+        } else if !protocol_of(sources, &name.to_ascii_uppercase())?.has_tls() {
+            tls::refuse_unused(sources, key, "that listener does not use TLS")?;
         }
     }
     Ok(())

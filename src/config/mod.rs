@@ -11,6 +11,7 @@ mod group;
 mod group_overrides;
 mod limits;
 mod listeners;
+mod name_rules;
 mod scoped;
 mod secret;
 mod shards;
@@ -19,9 +20,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tls;
 mod topic;
 mod transactions;
 mod value;
+mod zookeeper;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,14 +40,17 @@ pub use dynamic::{Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, check_dynamic};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
 pub use limits::{AddressLimits, Admission};
 pub use listeners::{ListenerConfig, SecurityProtocol};
+pub use name_rules::NameRules;
 pub use secret::Secret;
 pub use shards::{SHARDS_MAX, ShardConfig, cpu_ranges};
 use sources::Sources;
 pub use throttle::{Side, ThrottledReplicas};
+pub use tls::{ClientAuth, StoreConfig, StoreSource, TlsConfig, TlsRole};
 pub use topic::{LogConfig, check_overrides};
 pub use transactions::{InternalTopicConfig, TransactionConfig};
 use value::Value;
 pub use value::{SettingError, list};
+pub use zookeeper::ZooKeeperSecurity;
 
 /// Stands for "never": a century can still be added to any clock.
 const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 86_400);

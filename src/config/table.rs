@@ -1,7 +1,7 @@
 //! The one table of settings: names, ranges, defaults and precedence. docs/configuration.md
 //! describes each row, and a test keeps the two in step.
 
-use super::value::Kind::{self, Bool, Choice, Int, List, Ratio, Replicas, Text};
+use super::value::Kind::{self, Bool, Choice, Int, List, Ratio, Replicas, Secret, Text};
 use crate::metadata::PARTITIONS_PER_TOPIC_MAX;
 
 pub(super) struct Setting {
@@ -119,9 +119,39 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["group.consumer.assignors"], Text, "uniform,range"),
     broker(&["group.consumer.migration.policy"], Text, "bidirectional"),
 
+    broker(&["ssl.keystore.location"], Text, ""),
+    broker(&["ssl.keystore.password"], Secret, ""),
+    broker(&["ssl.keystore.type"], Text, "JKS"),
+    broker(&["ssl.keystore.key"], Secret, ""),
+    broker(&["ssl.keystore.certificate.chain"], Secret, ""),
+    broker(&["ssl.key.password"], Secret, ""),
+    broker(&["ssl.truststore.location"], Text, ""),
+    broker(&["ssl.truststore.password"], Secret, ""),
+    broker(&["ssl.truststore.type"], Text, "JKS"),
+    broker(&["ssl.truststore.certificates"], Secret, ""),
+    broker(&["ssl.client.auth"], Choice(&["none", "requested", "required"]), "none"),
+    broker(&["ssl.principal.mapping.rules"], Text, "DEFAULT"),
+    broker(&["ssl.endpoint.identification.algorithm"], Text, "https"),
+    broker(&["ssl.enabled.protocols"], List(&["TLSv1.2", "TLSv1.3"]), "TLSv1.2,TLSv1.3"),
+    broker(&["ssl.protocol"], Text, "TLSv1.3"),
+    broker(&["ssl.cipher.suites"], Text, ""),
+
     broker(&["zookeeper.connect"], Text, ""),
     broker(&["zookeeper.session.timeout.ms"], Int(100, INT), "6000"),
     broker(&["zookeeper.connection.timeout.ms"], Int(1, INT), "18000"),
+    broker(&["inter.broker.listener.name"], Text, ""),
+    broker(&["security.inter.broker.protocol"], Text, ""),
+    broker(&["zookeeper.ssl.client.enable"], Bool, "false"),
+    broker(&["zookeeper.ssl.keystore.location"], Text, ""),
+    broker(&["zookeeper.ssl.keystore.password"], Secret, ""),
+    broker(&["zookeeper.ssl.keystore.type"], Text, ""),
+    broker(&["zookeeper.ssl.truststore.location"], Text, ""),
+    broker(&["zookeeper.ssl.truststore.password"], Secret, ""),
+    broker(&["zookeeper.ssl.truststore.type"], Text, ""),
+    broker(&["zookeeper.ssl.endpoint.identification.algorithm"], Choice(&["HTTPS", "https"]), "HTTPS"),
+    broker(&["zookeeper.sasl.username"], Text, ""),
+    broker(&["zookeeper.sasl.password"], Secret, ""),
+    broker(&["zookeeper.set.acl"], Bool, "false"),
     broker(&["replication.listener"], Text, ""),
     broker(&["advertised.replication.listener"], Text, ""),
     broker(&["broker.session.timeout.ms"], Int(100, INT), "2000"),

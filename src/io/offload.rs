@@ -18,16 +18,15 @@ impl Io {
         &self,
         call: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
-        let result = self.offload(Burden::Blocks, call).await;
-        result.map_err(|_| io::Error::other("cannot start a thread"))
+        self.offload(Burden::Blocks, call).await
     }
 
     /// Work whose result nobody waits for any more is not started.
-    fn offload<T: Send + 'static>(
+    pub async fn offload<T: Send + 'static>(
         &self,
         burden: Burden,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> oneshot::Receiver<T> {
+    ) -> io::Result<T> {
         let (reply, result) = oneshot::channel();
         let job = move || {
             if !reply.is_canceled() {
@@ -36,5 +35,7 @@ impl Io {
         };
         self.driver().offload(burden, Box::new(job));
         result
+            .await
+            .map_err(|_| io::Error::other("cannot start a thread"))
     }
 }

@@ -15,8 +15,12 @@ use super::plan::BACKOFF;
 use super::routes::{Routes, Table};
 use super::run::{Run, nanos};
 use crate::client::{Connection, Connector};
+use crate::config::SecurityProtocol;
+use crate::tls::Stream;
 
 const LANE_BITS: u32 = 32;
+/// A thread waits for the handshake of a connection with TLS or a login, each step at most this long.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// When a producer or consumer can next do something, from the soonest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,10 +110,7 @@ impl Lines {
                 let connection =
                     Connection::open(&network.connector, &network.table.brokers[lane].1, timeout)?;
                 this.version = connection.versions().newest::<R>(this.version)?;
-                let stream = connection.into_stream();
-                stream.set_nonblocking(true)?;
-                this.lines[lane].link =
-                    Some(this.link(lane, network, TcpStream::from_std(stream))?);
+                this.lines[lane].link = Some(this.adopt(lane, network, connection)?);
             }
         }
         Ok(this)
@@ -157,16 +158,27 @@ impl Lines {
     }
 
     fn dial(&mut self, lane: usize, network: &Network) -> io::Result<Link> {
+        if network.connector.config().protocol != SecurityProtocol::Plaintext {
+            let address = &network.table.brokers[lane].1;
+            let connection = Connection::open(&network.connector, address, HANDSHAKE_TIMEOUT);
+            return self.adopt(lane, network, connection.map_err(io::Error::other)?);
+        }
         let addresses: Vec<_> = network.table.brokers[lane].1.to_socket_addrs()?.collect();
         // A name's addresses take turns, since a refusal comes only later.
         let turn = self.lines[lane].dials.checked_rem(addresses.len());
         self.lines[lane].dials += 1;
         let stream = TcpStream::connect(addresses[turn.ok_or(io::ErrorKind::NotFound)?])?;
         stream.set_nodelay(true)?;
-        self.link(lane, network, stream)
+        self.link(lane, network, Stream::plain(stream))
     }
 
-    fn link(&self, lane: usize, network: &Network, stream: TcpStream) -> io::Result<Link> {
+    fn adopt(&self, lane: usize, network: &Network, connection: Connection) -> io::Result<Link> {
+        let stream = connection.into_stream();
+        stream.socket().set_nonblocking(true)?;
+        self.link(lane, network, stream.map(TcpStream::from_std))
+    }
+
+    fn link(&self, lane: usize, network: &Network, stream: Stream<TcpStream>) -> io::Result<Link> {
         let token = Token(self.client << LANE_BITS | lane);
         Link::new(
             network.connector.clone(),

@@ -11,6 +11,7 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use crate::client::{Connector, RESPONSE_BYTES_MAX, encode_header};
+use crate::tls::Stream;
 
 /// Smaller bodies are cheaper to copy into the frame than to pass to the kernel as a slice.
 const BORROW_BYTES_MIN: usize = 2048;
@@ -47,7 +48,7 @@ impl Frame {
 
 pub struct Link {
     connector: Connector,
-    stream: TcpStream,
+    stream: Stream<TcpStream>,
     /// The version of the one API that this link carries.
     pub version: i16,
     outbox: VecDeque<Frame>,
@@ -64,12 +65,16 @@ impl Link {
     /// The stream may still be connecting.
     pub fn new(
         connector: Connector,
-        mut stream: TcpStream,
+        mut stream: Stream<TcpStream>,
         version: i16,
         registry: &Registry,
         token: Token,
     ) -> io::Result<Self> {
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        registry.register(
+            stream.socket_mut(),
+            token,
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
         Ok(Self {
             connector,
             stream,
@@ -101,7 +106,7 @@ impl Link {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.outbox.is_empty()
+        self.outbox.is_empty() && self.stream.is_flushed()
     }
 
     /// Writes until the outbox is empty or the socket is full.
@@ -137,7 +142,10 @@ impl Link {
                 break;
             }
         }
-        Ok(())
+        match self.stream.flush() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Reads what has arrived. Responses that came before an error can still be taken.
@@ -157,7 +165,7 @@ impl Link {
                 Err(error) => return Err(error),
             }
             // A short read has emptied the socket, so the call that would say so can be saved.
-            if self.unread.end < self.inbox.len() && !closing {
+            if self.unread.end < self.inbox.len() && self.stream.is_drained() && !closing {
                 return Ok(());
             }
         }

@@ -2,17 +2,22 @@
 //!
 //! Small frames share a small buffer. A large frame gets a buffer of its own out of the shard's
 //! budget, and once that runs short only as its bytes arrive, so a declared length reserves little.
+//!
+//! With TLS the socket fills a buffer of records instead, and each is decrypted there and copied to
+//! its frame. That buffer is large only in the middle of a frame, and then out of the budget too.
 
 use std::io;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::FutureExt;
 
+use super::socket::TLS_STEP_BYTES;
 use super::{Budget, Permit, Socket};
 use crate::io::{Done, Io, Op, Submitted};
+use crate::tls::{RECORD_BYTES_MAX, Session};
 
 const PREFIX_BYTES: usize = 4;
 /// The length and the API key, which decides how long a frame may be.
@@ -44,7 +49,7 @@ pub struct FrameReader {
     budget: Rc<Budget>,
     /// The longest frame for an API key.
     limit: Box<dyn Fn(i16) -> usize>,
-    /// Empty while `receiving` has it.
+    /// Without TLS, empty while `receiving` has it.
     buffer: BytesMut,
     /// The buffer is, or is what is left of, a large frame's allocation.
     buffer_is_large: bool,
@@ -52,6 +57,8 @@ pub struct FrameReader {
     drained: bool,
     /// Of the large frame at the front of the buffer.
     permit: Option<Permit>,
+    /// Of the buffer for TLS records, while that is large.
+    records_permit: Option<Box<Permit>>,
     unfinished_since: Option<Instant>,
 }
 
@@ -72,6 +79,7 @@ impl FrameReader {
             receiving: None,
             drained: false,
             permit: None,
+            records_permit: None,
             unfinished_since: None,
         }
     }
@@ -83,6 +91,10 @@ impl FrameReader {
 
     /// The next frame, if all of it has arrived.
     pub fn take_frame(&mut self) -> Result<Option<Frame>, ReadError> {
+        if self.socket.tls.is_some() && self.receiving.is_none() {
+            // If it has to wait for the budget, the next `poll_receive` says who waits.
+            self.decrypt(&Context::from_waker(Waker::noop()))?;
+        }
         let Some(size) = self.frame_size()?.filter(|size| *size <= self.buffer.len()) else {
             return Ok(None);
         };
@@ -99,19 +111,24 @@ impl FrameReader {
         let receiving = match &mut self.receiving {
             Some(receiving) => receiving,
             None => {
-                match self.frame_size()? {
-                    Some(size) if size <= self.buffer.len() => return Poll::Pending,
-                    Some(size) if size > SMALL_BUFFER_BYTES => {
-                        ready!(self.poll_room_for_large(context, size))
+                let had = self.buffer.len();
+                let buffer = if self.socket.tls.is_none() {
+                    ready!(self.poll_room(context))?;
+                    std::mem::take(&mut self.buffer)
+                } else {
+                    let needs_records = self.decrypt(context)?;
+                    if self.buffer.len() > had {
+                        return Poll::Ready(Ok(()));
+                    } else if !needs_records {
+                        return Poll::Pending;
                     }
-                    size => self.make_room_for_small(size.unwrap_or(0)),
-                }
-                if !self.buffer.is_empty() {
-                    self.unfinished_since.get_or_insert(self.io.now());
-                }
+                    self.room_for_records()
+                };
+                let since = self.unfinished_since.unwrap_or(self.io.now());
+                self.unfinished_since = (had > 0 || !buffer.is_empty()).then_some(since);
                 self.receiving.insert(self.io.submit(Op::Receive {
                     socket: self.socket.handle.clone(),
-                    buffer: std::mem::take(&mut self.buffer),
+                    buffer,
                     drained: self.drained,
                 }))
             }
@@ -122,7 +139,10 @@ impl FrameReader {
             unreachable!("a receive gives its buffer back");
         };
         self.drained = buffer.len() < buffer.capacity();
-        self.buffer = buffer;
+        match self.socket.session() {
+            Some(mut session) => session.records = buffer,
+            None => self.buffer = buffer,
+        }
         Poll::Ready(if count == 0 {
             Err(ReadError::Closed)
         } else {
@@ -144,6 +164,18 @@ impl FrameReader {
             return Err(ReadError::BadLength { declared, limit });
         }
         Ok(key.map(|_| size))
+    }
+
+    /// Ready once the buffer has room for more of the frame at its front, so never while that is whole.
+    fn poll_room(&mut self, context: &Context<'_>) -> Poll<Result<(), ReadError>> {
+        match self.frame_size()? {
+            Some(size) if size <= self.buffer.len() => return Poll::Pending,
+            Some(size) if size > SMALL_BUFFER_BYTES => {
+                ready!(self.poll_room_for_large(context, size))
+            }
+            size => self.make_room_for_small(size.unwrap_or(0)),
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn make_room_for_small(&mut self, size: usize) {
@@ -179,5 +211,65 @@ impl FrameReader {
         buffer.extend_from_slice(&self.buffer);
         self.buffer = buffer;
         self.buffer_is_large = capacity > SMALL_BUFFER_BYTES;
+    }
+}
+
+/// TLS.
+impl FrameReader {
+    /// Goes on until a frame is whole or has to wait for the budget, or says that it needs records.
+    fn decrypt(&mut self, context: &Context<'_>) -> Result<bool, ReadError> {
+        let socket = self.socket.clone();
+        let session: &mut Session = &mut socket.session().expect("it has TLS");
+        while session.has_input() {
+            if self.poll_room(context)?.is_pending() {
+                return Ok(false);
+            }
+            if !session.open(|plain| self.absorb(context, plain))? {
+                break;
+            }
+        }
+        Ok(self
+            .frame_size()?
+            .is_none_or(|size| size > self.buffer.len()))
+    }
+
+    /// Copies in what belongs to the frame at the front, and counts it.
+    fn absorb(&mut self, context: &Context<'_>, plain: &[u8]) -> usize {
+        let mut rest = plain;
+        while !rest.is_empty()
+            && let Poll::Ready(Ok(())) = self.poll_room(context)
+        {
+            // The head comes first, so that a large frame goes straight to its own buffer.
+            let size = self.frame_size().ok().flatten().unwrap_or(HEAD_BYTES);
+            let room = size.min(self.buffer.capacity()) - self.buffer.len();
+            let (part, later) = rest.split_at(room.min(rest.len()));
+            self.buffer.extend_from_slice(part);
+            rest = later;
+        }
+        plain.len() - rest.len()
+    }
+
+    /// The buffer for the next receive, which starts with what there is of the next record.
+    fn room_for_records(&mut self) -> BytesMut {
+        let mut records = std::mem::take(&mut self.socket.session().expect("it has TLS").records);
+        let was_large = self.records_permit.is_some();
+        if self.buffer.is_empty() && records.is_empty() {
+            (self.buffer, self.records_permit) = (BytesMut::new(), None);
+        } else if !was_large && self.budget.can_spare(TLS_STEP_BYTES) {
+            let permit = self.records_permit.insert(Box::new(self.budget.permit()));
+            assert!(permit.try_grow(TLS_STEP_BYTES));
+        }
+        let is_large = self.records_permit.is_some();
+        let capacity = if is_large {
+            TLS_STEP_BYTES
+        } else {
+            RECORD_BYTES_MAX
+        };
+        if is_large == was_large && records.try_reclaim(capacity - records.len()) {
+            return records;
+        }
+        let mut buffer = BytesMut::with_capacity(capacity);
+        buffer.extend_from_slice(&records);
+        buffer
     }
 }

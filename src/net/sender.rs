@@ -6,6 +6,10 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use bytes::{Buf, Bytes};
+
+use super::sealed::seal_and_send;
+use super::socket::Protection;
 use super::{Budget, Permit, Socket};
 use crate::io::{Handle, Io, Op, Slice, Slices};
 
@@ -56,22 +60,24 @@ pub async fn send(
     let mut sender = Sender {
         io,
         socket: &socket.handle,
+        sealed: Bytes::new(),
         unsent: slices.into_parts().into(),
         slow_at: io.now() + SLOW_AFTER,
         charged: None,
     };
     let mut sent_this_turn = 0;
-    while !sender.unsent.is_empty() {
+    while !(sender.unsent.is_empty() && sender.sealed.is_empty()) {
         if sent_this_turn >= TURN_BYTES {
             sent_this_turn = 0;
             io.yield_now().await;
         }
-        match sender.step().await {
+        let stepped = match &socket.tls {
+            None => sender.step().await.inspect(|count| sender.advance(*count)),
+            Some(tls) => sender.step_with_tls(tls).await,
+        };
+        match stepped {
             Ok(0) => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
-            Ok(count) => {
-                sender.advance(count);
-                sent_this_turn += count;
-            }
+            Ok(count) => sent_this_turn += count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 sender.await_room(slow_readers).await?;
                 sent_this_turn = 0;
@@ -86,6 +92,8 @@ pub async fn send(
 struct Sender<'a> {
     io: &'a Io,
     socket: &'a Handle,
+    /// TLS records that the socket had no room for. They go before `unsent`.
+    sealed: Bytes,
     unsent: VecDeque<Slice>,
     slow_at: Instant,
     charged: Option<Permit>,
@@ -129,6 +137,29 @@ impl Sender<'_> {
         )
     }
 
+    /// Counts the bytes that it has encrypted, or the encrypted ones that it has sent late.
+    async fn step_with_tls(&mut self, tls: &Protection) -> io::Result<usize> {
+        let (driver, mut count) = (self.io.driver(), 0);
+        if !self.sealed.is_empty() {
+            count = driver.send(self.socket, &[IoSlice::new(&self.sealed)], false)?;
+            self.sealed.advance(count);
+        } else {
+            while count == 0 {
+                (count, self.sealed) = seal_and_send(driver, (self.socket, tls), &self.unsent)?;
+                if count == 0 {
+                    let Some(Slice::File { file, range }) = self.unsent.front() else {
+                        unreachable!("memory needs no waiting for");
+                    };
+                    let step = range.start..range.end.min(range.start + STEP_BYTES as u64);
+                    self.load_cold(file.clone(), step).await?;
+                }
+            }
+            self.advance(count);
+        }
+        tls.is_behind.set(!self.sealed.is_empty());
+        Ok(count)
+    }
+
     /// Puts the bytes of `range`, which the unsent ones start with, in its place.
     async fn load_cold(&mut self, file: Handle, range: Range<u64>) -> io::Result<()> {
         let bytes = self.io.read(&file, range.clone()).await?;
@@ -167,7 +198,7 @@ impl Sender<'_> {
                 .iter()
                 .filter(|slice| matches!(slice, Slice::Memory(_)));
             let permit = self.charged.insert(slow_readers.permit());
-            if !permit.try_grow(in_memory.map(Slice::size).sum()) {
+            if !permit.try_grow(self.sealed.len() + in_memory.map(Slice::size).sum::<usize>()) {
                 return Err(SendError::TooSlow);
             }
             self.unsent.iter_mut().for_each(Slice::detach);

@@ -7,24 +7,24 @@
 //! ```
 //!
 //! A proof is an HMAC of the prover's role and all that went before. Every message has a fixed
-//! size, so a stranger chooses no allocation. What follows the handshake is not encrypted.
+//! size, so a stranger chooses no allocation. Where brokers use TLS, all of this is inside it.
 
 mod secret;
-mod socket;
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, BytesMut};
 use uuid::Uuid;
 
-use crate::io::{Handle, Io};
+use crate::io::{Burden, Handle, Io};
 use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, Endpoint};
-use crate::net::Socket;
+use crate::net::{self, Socket};
+pub use crate::net::{receive_some, send_all};
+use crate::tls::{Keys, Session};
 use secret::PROOF_BYTES;
 pub use secret::Secret;
-use socket::receive_exactly;
-pub use socket::{receive_some, send_all};
 
 /// For connecting and the handshake together.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,6 +46,8 @@ pub struct Credentials {
     pub cluster_id: ClusterId,
     pub broker: BrokerId,
     pub secret: Secret,
+    /// With these, both ends have to show a certificate first.
+    pub keys: Option<Arc<Keys>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,9 +78,11 @@ pub enum Mismatch {
 pub enum PeerError {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("TLS failed: {0}")]
+    Tls(io::Error),
     #[error("the handshake took more than {HANDSHAKE_TIMEOUT:?}")]
     TimedOut,
-    #[error("the other side does not speak the replication protocol")]
+    #[error("the other side does not speak the replication protocol, or only one side uses TLS")]
     Stranger,
     #[error(transparent)]
     Mismatch(#[from] Mismatch),
@@ -92,7 +96,7 @@ impl PeerError {
         match self {
             Self::Io(error) => error.kind() == ErrorKind::ConnectionRefused,
             Self::Mismatch(mismatch) => *mismatch != Mismatch::Version,
-            Self::TimedOut | Self::Stranger | Self::Unproven => false,
+            Self::Tls(_) | Self::TimedOut | Self::Stranger | Self::Unproven => false,
         }
     }
 }
@@ -106,7 +110,15 @@ pub async fn dial(
     purpose: Purpose,
 ) -> Result<Socket, PeerError> {
     in_time(io, async {
-        let socket = Socket::from(io.connect(&endpoint.host, endpoint.port).await?);
+        let handle = io.connect(&endpoint.host, endpoint.port).await?;
+        let socket = match credentials.keys.clone() {
+            None => handle.into(),
+            Some(keys) => {
+                let host = endpoint.host.clone();
+                let session = io.blocking(move || keys.connect(&host)).await?;
+                secure(io, handle, session).await?
+            }
+        };
         let offer = encode_offer(credentials, to, purpose, io.random());
         send_all(io, &socket, &offer).await?;
         let [verdict] = receive_exactly(io, &socket).await?;
@@ -133,7 +145,10 @@ pub async fn admit(
     credentials: &Credentials,
     handle: Handle,
 ) -> Result<(BrokerId, Purpose, Socket), PeerError> {
-    let socket = Socket::from(handle);
+    let socket = match &credentials.keys {
+        None => handle.into(),
+        Some(keys) => in_time(io, secure(io, handle, keys.accept())).await?,
+    };
     let (from, purpose) = check_dialer(io, credentials, &socket).await?;
     Ok((from, purpose, socket))
 }
@@ -166,6 +181,30 @@ async fn check_dialer(
         let _ = send_all(io, socket, &[*mismatch as u8]).await;
     }
     admitted
+}
+
+/// On threads of their own, so that no crowd of clients can keep brokers from reaching each other.
+async fn secure(
+    io: &Io,
+    handle: Handle,
+    session: io::Result<Session>,
+) -> Result<Socket, PeerError> {
+    match async { net::shake_hands(io, handle, session?, Burden::Blocks).await }.await {
+        Ok((socket, _)) => Ok(socket),
+        Err(error) if error.kind() == ErrorKind::InvalidData => Err(PeerError::Tls(error)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Leaves whatever follows to be read.
+async fn receive_exactly<const N: usize>(io: &Io, socket: &Socket) -> io::Result<[u8; N]> {
+    let mut buffer = BytesMut::with_capacity(N);
+    while buffer.len() < N {
+        buffer = receive_some(io, socket, buffer).await?;
+    }
+    Ok(buffer[..]
+        .try_into()
+        .expect("the buffer has room for no more"))
 }
 
 async fn in_time<T>(

@@ -91,6 +91,7 @@ impl Server {
         let listen = |port| Listener {
             socket: process.listen(port),
             address: address_of(host, port),
+            keys: None,
         };
         let (io, stamp) = (process.threads[0].io(), volume.stamp.clone());
         let parts = Parts {

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
@@ -27,6 +28,9 @@ const CACHE_BYTES: usize = 1 << 20;
 /// restart, and can record the deletion of a topic.
 const HEADROOM_BYTES: u64 = 2 << 20;
 
+/// The file holds the cluster's secret and users' credentials.
+const PRIVATE: u32 = 0o600;
+
 /// A session lasts from `open` to `close`. Every call blocks, and its reply is ready at once.
 pub struct EmbeddedStore {
     path: PathBuf,
@@ -42,6 +46,15 @@ impl EmbeddedStore {
     pub fn open(path: &Path) -> Result<EmbeddedStore, StoreError> {
         if !path.try_exists().map_err(redb::Error::from)? {
             create(path)?;
+        }
+        // A copy that was restored from a backup may have lost its mode.
+        let mode = fs::metadata(path)
+            .map_err(redb::Error::from)?
+            .permissions()
+            .mode();
+        if mode & 0o077 != 0 {
+            fs::set_permissions(path, fs::Permissions::from_mode(PRIVATE))
+                .map_err(redb::Error::from)?;
         }
         let session = SessionId(uuid::Uuid::new_v4().as_u64_pair().1 as i64);
         let store = EmbeddedStore {
@@ -182,6 +195,17 @@ fn builder() -> redb::Builder {
     builder
 }
 
+/// Empty, and for this user alone from its first moment.
+fn create_private(path: &Path) -> std::io::Result<File> {
+    let mut options = File::options();
+    options
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(PRIVATE)
+        .open(path)
+}
+
 /// Builds the file under another name, so that a crash never leaves half of one at `path`.
 fn create(path: &Path) -> Result<(), redb::Error> {
     let unfinished = path.with_added_extension("new");
@@ -189,6 +213,7 @@ fn create(path: &Path) -> Result<(), redb::Error> {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         other => other?,
     }
+    create_private(&unfinished)?;
     let database = builder().create(&unfinished)?;
     let transaction = database.begin_write()?;
     transaction.open_table(NODES)?;

@@ -3,7 +3,7 @@
 use super::{Op, Store, StoreError, Version};
 
 /// Its version is the controller epoch.
-const EPOCH_PATH: &str = "/controller_epoch";
+pub const EPOCH_PATH: &str = "/controller_epoch";
 
 /// A quarter of the request size above which ZooKeeper drops the connection.
 pub const MULTI_BYTES_MAX: usize = 256 << 10;

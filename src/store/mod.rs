@@ -9,11 +9,12 @@ mod mirrored;
 #[cfg(test)]
 mod tests;
 mod zookeeper;
+mod zookeeper_access;
 
 use futures::future::LocalBoxFuture;
 
 pub use embedded::EmbeddedStore;
-pub use fenced::{Fence, MULTI_BYTES_MAX};
+pub use fenced::{EPOCH_PATH, Fence, MULTI_BYTES_MAX};
 pub use mirrored::MirroredStore;
 pub use zookeeper::ZooKeeperStore;
 
@@ -119,6 +120,12 @@ pub trait Store {
 
     /// Applies all of `ops`, in order and durably, or none of them.
     fn multi(&self, ops: Vec<Op>) -> Reply<()>;
+
+    /// Shuts the store's other users out of these nodes and all below them, if it has any users and
+    /// is set to.
+    fn make_private(&self, _roots: Vec<String>) -> Reply<()> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// Ends the session for good, which removes its ephemeral nodes. Later calls fail.
     fn close(&self) -> LocalBoxFuture<'static, ()>;

@@ -12,18 +12,15 @@ use futures::future::{self, Either, LocalBoxFuture, select};
 use futures::task::LocalSpawnExt;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use zookeeper_client::{
-    Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError, OneshotWatcher, SessionState,
-    StateWatcher,
+    Acls, Client, CreateMode, Error, MultiWriteError, OneshotWatcher, SessionState, StateWatcher,
 };
 
+use super::zookeeper_access::{self, Access};
 use super::{Children, Node, Op, Reply, SessionId, Store, StoreError, Watch};
 use crate::config::ClusterConfig;
 
-const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
-const EPHEMERAL: CreateOptions<'static> = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
-
 /// Half of what a server takes from all its clients before it slows them down.
-const READS_IN_FLIGHT: usize = 500;
+pub(super) const READS_IN_FLIGHT: usize = 500;
 const CONNECT_RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Past this, the session is left to expire.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
@@ -32,6 +29,8 @@ type Current = Arc<Mutex<Option<Client>>>;
 
 pub struct ZooKeeperStore {
     current: Current,
+    /// Of new nodes.
+    acls: Acls<'static>,
     /// The thread ends the session when this is closed, and then drops the other end of `stopped`.
     stop: futures::channel::mpsc::UnboundedSender<()>,
     stopped: future::Shared<oneshot::Receiver<()>>,
@@ -46,6 +45,7 @@ impl ZooKeeperStore {
         let (report, first) = mpsc::channel();
         let sessions = Sessions {
             config: config.clone(),
+            access: Access::load(config)?,
             current: Current::default(),
         };
         let current = sessions.current.clone();
@@ -55,7 +55,8 @@ impl ZooKeeperStore {
             let _scope = spawns_core::enter(&spawner);
             pool.run_until(async {
                 let keep = pin!(sessions.keep(may_be_new, report));
-                select(keep, stops.next()).await;
+                let reload = pin!(sessions.access.follow_certificates());
+                select(select(keep, reload), stops.next()).await;
                 sessions.end().await;
             });
             drop(alive);
@@ -65,6 +66,7 @@ impl ZooKeeperStore {
         first.recv().map_err(failed)??;
         Ok(ZooKeeperStore {
             current,
+            acls: zookeeper_access::acls(config),
             stop,
             stopped: stopped.shared(),
         })
@@ -128,12 +130,14 @@ impl Store for ZooKeeperStore {
     }
 
     fn multi(&self, ops: Vec<Op>) -> Reply<()> {
+        let persistent = CreateMode::Persistent.with_acls(self.acls);
+        let ephemeral = CreateMode::Ephemeral.with_acls(self.acls);
         self.call("", |client, _| async move {
             let mut writer = client.new_multi_writer();
             for op in &ops {
                 let added = match op {
-                    Op::Create { path, data } => writer.add_create(path, data, &PERSISTENT),
-                    Op::CreateEphemeral { path, data } => writer.add_create(path, data, &EPHEMERAL),
+                    Op::Create { path, data } => writer.add_create(path, data, &persistent),
+                    Op::CreateEphemeral { path, data } => writer.add_create(path, data, &ephemeral),
                     Op::Set {
                         path,
                         data,
@@ -154,6 +158,21 @@ impl Store for ZooKeeperStore {
         })
     }
 
+    fn make_private(&self, roots: Vec<String>) -> Reply<()> {
+        if self.acls == Acls::anyone_all() {
+            return future::ok(()).boxed_local();
+        }
+        self.call("/", |client, top| async move {
+            let changed = zookeeper_access::make_private(&client, roots).await;
+            if let changed @ 1.. = changed.map_err(|error| verdict(error, &top))? {
+                tracing::info!(
+                    "{changed} nodes in ZooKeeper were open to others, and are now private"
+                );
+            }
+            Ok(())
+        })
+    }
+
     fn close(&self) -> LocalBoxFuture<'static, ()> {
         self.stop.close_channel();
         self.stopped.clone().map(drop).boxed_local()
@@ -164,7 +183,7 @@ fn lock(current: &Current) -> std::sync::MutexGuard<'_, Option<Client>> {
     current.lock().expect("nothing panics while it is held")
 }
 
-fn failed(cause: impl std::fmt::Display) -> StoreError {
+pub(super) fn failed(cause: impl std::fmt::Display) -> StoreError {
     StoreError::Failed(format!("ZooKeeper: {cause}"))
 }
 
@@ -175,6 +194,9 @@ fn verdict(error: Error, path: &str) -> StoreError {
         Error::NodeExists => StoreError::NodeExists(path.to_owned()),
         Error::BadVersion => StoreError::BadVersion(path.to_owned()),
         Error::NotEmpty => StoreError::NotEmpty(path.to_owned()),
+        Error::NoAuth | Error::InvalidAcl => failed(format_args!(
+            "{path}: {error}. Every broker has to log in as the same user, or with the same subject"
+        )),
         other => failed(format_args!("{path}: {other}")),
     }
 }
@@ -223,6 +245,7 @@ impl spawns_core::Spawn for Spawner {
 
 struct Sessions {
     config: ClusterConfig,
+    access: Access,
     current: Current,
 }
 
@@ -261,19 +284,15 @@ impl Sessions {
     }
 
     async fn try_open(&self, may_be_new: bool) -> Result<Client, Error> {
-        let (servers, chroot) = self.config.zookeeper_servers_and_chroot();
-        let client = Client::connector()
-            .with_session_timeout(self.config.zookeeper_session_timeout)
-            .with_fail_eagerly()
-            .connect(servers)
-            .await?;
+        let client = self.access.connect().await?;
         // The server may lag the ensemble, and show less than an earlier session saw.
         client.sync("/").await?;
-        let Some(chroot) = chroot else {
+        let Some(chroot) = self.config.zookeeper_servers_and_chroot().1 else {
             return Ok(client);
         };
         if may_be_new && client.check_stat(chroot).await?.is_none() {
-            client.mkdir(chroot, &PERSISTENT).await?;
+            let options = CreateMode::Persistent.with_acls(zookeeper_access::acls(&self.config));
+            client.mkdir(chroot, &options).await?;
         }
         let rooted = client.chroot(chroot);
         rooted.map_err(|_| Error::BadArguments(&"the chroot is not a valid path"))

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["calls"],
     &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
-    &["access"],
+    &["access", "tls"],
     &["security", "replica", "controller", "group", "txn"],
     &["config"],
     &["protocol", "records", "metadata", "io"],

@@ -28,6 +28,7 @@ mod smoke;
 mod starts;
 mod support;
 mod system_calls;
+mod tls;
 mod tools;
 mod topic_limits;
 mod topics;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ACLS, BROKER_IDS, BROKER_RECORDS, BROKERS, CLUSTER, FORMAT, LedgerError, PARTITIONS, SETTINGS,
-    TOPICS, decode, encode,
+    ACLS, BROKER_IDS, BROKER_RECORDS, BROKERS, CLUSTER, FORMAT, LedgerError, PARTITIONS,
+    PRODUCER_IDS, SETTINGS, TOPICS, decode, encode,
 };
 use crate::metadata::{ClusterId, Versioned};
 use crate::store::{Op, Store, StoreError};
@@ -19,6 +19,14 @@ pub(super) const PARENTS: [&str; 7] = [
     BROKER_RECORDS,
     BROKER_IDS,
 ];
+
+/// The ledger's nodes at the top.
+pub fn roots() -> impl Iterator<Item = &'static str> {
+    let parents = PARENTS
+        .into_iter()
+        .filter(|path| path.rfind('/') == Some(0));
+    parents.chain([CLUSTER, PRODUCER_IDS])
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

@@ -34,7 +34,7 @@ use crate::metadata::{ClusterId, Overrides, Scope, Topic, TopicId, TopicName};
 use crate::store::{Fence, Node, Op, Store, StoreError, Version};
 use acls::AclChunks;
 pub use adopt::{AdoptError, adopt};
-pub use identity::{Identity, establish, read_identity};
+pub use identity::{Identity, establish, read_identity, roots};
 pub use read::read_image;
 
 const FORMAT: u32 = 1;

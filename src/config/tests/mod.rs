@@ -1,6 +1,7 @@
 mod dynamic;
 mod files;
 mod manual;
+mod security;
 
 use std::collections::BTreeMap;
 
@@ -77,7 +78,7 @@ fn each_refusal_names_its_cause() {
         ("zookeeper.connect=/prod", "expected HOST:PORT[,"),
         ("zookeeper.connect=a/prod,b/prod", "the chroot comes once"),
         ("zookeeper.connect=a/prod/", "the chroot comes once"),
-        ("zookeeper.ssl.client.enable=true", "TLS and SASL"),
+        ("zookeeper.ssl.crl.enable=true", "revocation"),
         (
             "zookeeper.connect=zk replication.listener=9192",
             "expected HOST:PORT",

@@ -26,6 +26,7 @@ fn credentials(cluster: u128, broker: i32, secret: u8) -> Credentials {
         cluster_id: ClusterId(Uuid::from_u128(cluster)),
         broker: BrokerId(broker),
         secret: Secret([secret; 32]),
+        keys: None,
     }
 }
 

@@ -164,7 +164,7 @@ impl Rig {
             clean_epoch: None,
         };
         self.wait(spawn(&io.clone(), async move {
-            let cluster = Cluster::open(io, config, store, stamped).await?;
+            let cluster = Cluster::open(io, config, store, stamped, None).await?;
             cluster.check_id_is_free(&identity).await?;
             let served = Rc::new(Served::default());
             let topics = cluster.topics().into_iter().map(|it| (it.id, it));

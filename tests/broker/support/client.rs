@@ -57,9 +57,32 @@ pub fn is_closed(error: &io::Error) -> bool {
 
 pub struct Client {
     pub socket: TcpStream,
+    pub tls: Option<Box<rustls::ClientConnection>>,
     correlation_id: i32,
     /// The correlation id and version of each request that is owed an answer.
     owed: VecDeque<(i32, i16)>,
+}
+
+impl Read for Client {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.socket).read(buffer),
+            None => self.socket.read(buffer),
+        }
+    }
+}
+
+impl Write for Client {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.socket).write(bytes),
+            None => self.socket.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Client {
@@ -70,6 +93,7 @@ impl Client {
         socket.set_write_timeout(Some(PATIENCE))?;
         Ok(Client {
             socket,
+            tls: None,
             correlation_id: 0,
             owed: VecDeque::new(),
         })
@@ -84,8 +108,7 @@ impl Client {
         self.correlation_id += 1;
         self.owed.push_back((self.correlation_id, version));
         let header = header::<R>(version, self.correlation_id);
-        self.socket
-            .write_all(&with_length(&[&header, body].concat()))
+        self.write_all(&with_length(&[&header, body].concat()))
     }
 
     pub fn try_send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<()> {
@@ -104,9 +127,9 @@ impl Client {
 
     pub fn read_frame(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 4];
-        self.socket.read_exact(&mut length)?;
+        self.read_exact(&mut length)?;
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.socket.read_exact(&mut frame)?;
+        self.read_exact(&mut frame)?;
         Ok(frame.into())
     }
 

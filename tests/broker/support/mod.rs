@@ -5,6 +5,7 @@ pub mod acls;
 pub mod bad_batches;
 pub mod batch;
 pub mod broker;
+pub mod certs;
 pub mod client;
 pub mod cluster;
 pub mod configs;

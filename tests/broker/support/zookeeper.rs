@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use futures::executor::block_on;
 use tempfile::TempDir;
-use zookeeper_client::{Acls, Client, CreateMode, Error};
+use zookeeper_client::{Acls, Client, Connector, CreateMode, Error, SaslOptions};
 
 use super::port::Port;
 use super::process::{Process, installed, jvm};
@@ -23,14 +23,21 @@ clientPortAddress=127.0.0.1";
 
 pub struct ZooKeeper {
     process: Option<Process>,
+    /// More lines for its configuration, and options for its JVM.
+    extras: (String, String),
     port: Port,
     home: TempDir,
 }
 
 impl ZooKeeper {
     pub fn started() -> ZooKeeper {
+        ZooKeeper::started_with("", "")
+    }
+
+    pub fn started_with(settings: &str, java_options: &str) -> ZooKeeper {
         let mut zookeeper = ZooKeeper {
             process: None,
+            extras: (settings.to_owned(), java_options.to_owned()),
             port: Port::reserve(),
             home: files::scratch(),
         };
@@ -43,12 +50,14 @@ impl ZooKeeper {
         let (file, address) = (self.home.path().join("zoo.cfg"), self.address());
         let (port, data) = (address.port(), self.data());
         let text = format!(
-            "{SETTINGS}\nclientPort={port}\ndataDir={}\n",
-            data.display()
+            "{SETTINGS}\nclientPort={port}\ndataDir={}\n{}\n",
+            data.display(),
+            self.extras.0
         );
         fs::write(&file, text).unwrap();
         let jars = fs::read_to_string(installed().join("zookeeper-classpath")).unwrap();
         let mut server = jvm(&jars, "org.apache.zookeeper.server.ZooKeeperServerMain");
+        server.env("JDK_JAVA_OPTIONS", &self.extras.1);
         let process = self.process.insert(Process::spawn(server.arg(file)));
         wait_until("ZooKeeper to listen", || {
             process.assert_running();
@@ -106,11 +115,29 @@ impl ZooKeeper {
     }
 
     /// In a session of its own, until it succeeds.
-    fn call<T>(&self, call: impl AsyncFn(&Client) -> Result<T, Error>) -> T {
+    pub fn call<T>(&self, call: impl AsyncFn(&Client) -> Result<T, Error>) -> T {
+        self.call_through(Client::connector, call)
+    }
+
+    /// With a user and a password.
+    pub fn call_as<T>(
+        &self,
+        (user, password): (&'static str, &'static str),
+        call: impl AsyncFn(&Client) -> Result<T, Error>,
+    ) -> T {
+        let connector = || Client::connector().with_sasl(SaslOptions::digest_md5(user, password));
+        self.call_through(connector, call)
+    }
+
+    fn call_through<T>(
+        &self,
+        connector: impl Fn() -> Connector,
+        call: impl AsyncFn(&Client) -> Result<T, Error>,
+    ) -> T {
         let _scope = spawns_core::enter(&Threads);
         let server = self.address().to_string();
         wait_for("ZooKeeper to answer", || {
-            block_on(async { call(&Client::connect(&server).await?).await }).ok()
+            block_on(async { call(&connector().connect(&server).await?).await }).ok()
         })
     }
 }

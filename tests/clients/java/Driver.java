@@ -35,6 +35,13 @@ public final class Driver {
     public static void main(String[] args) throws Exception {
         Thread.setDefaultUncaughtExceptionHandler((thread, error) -> fail(error));
         Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[0]));
+        Map.of("truststore", "TLS_AUTHORITY", "keystore", "TLS_IDENTITY").forEach((store, variable) -> {
+            if (System.getenv(variable) != null) {
+                settings.put("security.protocol", "SSL");
+                settings.put("ssl." + store + ".type", "PEM");
+                settings.put("ssl." + store + ".location", System.getenv(variable));
+            }
+        });
         switch (args[1]) {
             case "produce" -> produce(settings, Path.of(args[2]), List.of(args).subList(3, args.length));
             case "read" -> read(settings, Integer.parseInt(args[2]), List.of(args).subList(3, args.length));

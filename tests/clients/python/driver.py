@@ -19,11 +19,20 @@ def show(data):
     return "null" if data is None else "x" + data.hex()
 
 
+def reach(bootstrap):
+    settings = {"bootstrap.servers": bootstrap}
+    if authority := os.environ.get("TLS_AUTHORITY"):
+        settings |= {"security.protocol": "SSL", "ssl.ca.location": authority}
+    if identity := os.environ.get("TLS_IDENTITY"):
+        settings |= {"ssl.key.location": identity, "ssl.certificate.location": identity}
+    return settings
+
+
 def produce(bootstrap, file, *codecs):
     failures = []
     for codec in codecs:
         settings = {} if codec == "default" else {"compression.type": codec}
-        producer = Producer({"bootstrap.servers": bootstrap, **settings})
+        producer = Producer({**reach(bootstrap), **settings})
         for line in Path(file).read_text(encoding="ascii").splitlines():
             partition, timestamp, key, value, *headers = line.split(" ")
             producer.produce(
@@ -57,7 +66,7 @@ def count(bootstrap, topic, partitions):
         say("acked", message.partition(), offset, message.value().decode())
 
     settings = {"enable.idempotence": True, "request.timeout.ms": 3000, "socket.timeout.ms": 3000}
-    producer = Producer({"bootstrap.servers": bootstrap, **settings})
+    producer = Producer({**reach(bootstrap), **settings})
     stop = catch_sigterm()
     number = 0
     while not stop.is_set():
@@ -90,9 +99,7 @@ def print_records(consumer, prefix, stop):
 
 def read(bootstrap, partitions, *topics):
     # The library wants a group id even when it joins no group.
-    consumer = Consumer(
-        {"bootstrap.servers": bootstrap, "group.id": "unused", "enable.auto.commit": False}
-    )
+    consumer = Consumer({**reach(bootstrap), "group.id": "unused", "enable.auto.commit": False})
     consumer.assign(
         [TopicPartition(t, p, OFFSET_BEGINNING) for t in topics for p in range(int(partitions))]
     )
@@ -117,12 +124,12 @@ def consume(settings, group, topic, prefix, stop):
 
 
 def member(bootstrap, group, topic):
-    consume({"bootstrap.servers": bootstrap}, group, topic, "", catch_sigterm())
+    consume(reach(bootstrap), group, topic, "", catch_sigterm())
 
 
 def members(bootstrap):
     def run(stop, name, group, topic, protocol, instance=None):
-        settings = {"bootstrap.servers": bootstrap, "auto.commit.interval.ms": 500}
+        settings = {**reach(bootstrap), "auto.commit.interval.ms": 500}
         if protocol == "consumer":
             settings["group.protocol"] = protocol
         else:

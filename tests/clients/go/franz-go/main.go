@@ -4,6 +4,8 @@ package main
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -61,6 +63,14 @@ func show(data []byte) string {
 }
 
 func connect(options ...kgo.Opt) *kgo.Client {
+	if authority := os.Getenv("TLS_AUTHORITY"); authority != "" {
+		config := &tls.Config{RootCAs: x509.NewCertPool()}
+		config.RootCAs.AppendCertsFromPEM(must(os.ReadFile(authority)))
+		if identity := os.Getenv("TLS_IDENTITY"); identity != "" {
+			config.Certificates = []tls.Certificate{must(tls.LoadX509KeyPair(identity, identity))}
+		}
+		options = append(options, kgo.DialTLSConfig(config))
+	}
 	logger := kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)
 	return must(kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[1], ",")...), kgo.WithLogger(logger))...))
 }
