@@ -142,7 +142,7 @@ fn an_open_transaction_and_its_offsets_survive_a_crash_in_records_that_kafka_rea
     for part in [
         r#""transactionalId":"orders-service""#,
         r#"{"topic":"orders","partitionIds":[0]}"#,
-        r#""transactionStatus":4"#,
+        r#""transactionStatus":"CompleteCommit""#,
         r#""clientTransactionVersion":2"#,
     ] {
         assert!(text.contains(part), "{part} is not in {text}");

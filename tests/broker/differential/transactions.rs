@@ -312,7 +312,7 @@ fn members(probe: &mut Probe, by: &Transactor, topic: &Topic) {
 }
 
 pub fn listing(probe: &mut Probe) {
-    let topic = &probe.topic("listed", 1, &[]);
+    let topic = &probe.topic("in-a-listed-transaction", 1, &[]);
     let [idle, busy] = ["listed-idle", "listed-busy"].map(|stem| start(probe, stem, TIMEOUT_MS));
     probe.client.call_at(3, &busy.add(3, topic, &[0]));
     probe.ask("to be listed", describe(&[&idle.name, &busy.name]));
