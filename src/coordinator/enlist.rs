@@ -11,8 +11,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
-use super::ask_transaction;
 use super::owners::on_owners;
+use super::transactions::ask_since;
 use crate::calls::{self, Call, Kind, wire_struct};
 use crate::group::partition_for;
 use crate::metadata::{PartitionId, TRANSACTIONS_TOPIC};
@@ -36,13 +36,16 @@ pub struct Enlist {
     /// Under transaction version 2 the partitions are added. Before it, the client has done so.
     bumps_epoch: bool,
     partitions: Vec<PartitionId>,
+    /// The newest that any of them has had a marker from.
+    coordinator_epoch: i32,
 }
 
 wire_struct!(Enlist {
     transactional_id,
     producer,
     bumps_epoch,
-    partitions
+    partitions,
+    coordinator_epoch
 });
 wire_struct!(Producer { id, epoch });
 
@@ -57,6 +60,7 @@ impl Call for Enlist {
             producer,
             bumps_epoch,
             partitions,
+            coordinator_epoch,
         } = self;
         let action = match bumps_epoch {
             true => Action::Add {
@@ -69,7 +73,8 @@ impl Call for Enlist {
                 partitions,
             },
         };
-        match ask_transaction(&shard, Request::new(transactional_id, action)).await? {
+        let request = Request::new(transactional_id, action);
+        match ask_since(&shard, request, coordinator_epoch).await? {
             Answer::Included(included) => Ok(included),
             _ => unreachable!("a reply is of its request's kind"),
         }
@@ -101,14 +106,20 @@ pub async fn enlist(
         .zip(&guards)
         .filter(|(_, guard)| is_new(guard));
     let partitions: Vec<PartitionId> = new.map(|(id, _)| id).collect();
-    if partitions.is_empty() {
+    let epochs = guards
+        .iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.coordinator_epoch);
+    let Some(coordinator_epoch) = epochs.max() else {
         return guards;
-    }
+    };
     let request = Enlist {
         transactional_id,
         producer,
         bumps_epoch,
         partitions,
+        coordinator_epoch,
     };
     let included = ask_coordinator(shard, request).await;
     for (place, guard) in guards.iter_mut().filter(|it| is_new(it)).enumerate() {

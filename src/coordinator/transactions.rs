@@ -18,11 +18,20 @@ use crate::txn::{Append, Effects, Filter, Input, Reply, Request, Transactions};
 
 /// Takes a request from any shard to its transactional id, and brings back the reply.
 pub async fn ask_transaction(shard: &Shard, request: Request) -> Reply {
+    ask_since(shard, request, -1).await
+}
+
+/// A coordinator from before `epoch_min` has been replaced, whether or not it has heard so.
+pub(super) async fn ask_since(shard: &Shard, request: Request, epoch_min: i32) -> Reply {
     request.check(&shard.config.transactions)?;
     let home = home(shard, TRANSACTIONS_TOPIC, &request.transactional_id);
     // This sends the client to FindCoordinator, which creates the topic.
     let (owner, id) = home.ok_or(ResponseError::NotCoordinator)?;
     let serve = move |coordinator: Rc<Coordinator>| async move {
+        let partition = coordinator.shard.partition(id);
+        if partition.is_some_and(|it| it.leader_epoch().0 < epoch_min) {
+            return Err(ResponseError::NotCoordinator);
+        }
         coordinator.transactions.serve(id, request).await
     };
     shard.mesh.call(owner, serve).await

@@ -158,6 +158,12 @@ impl Producers {
         is_in_transaction(self.by_id.get(&producer_id), epoch).map(|is_open| !is_open)
     }
 
+    /// Of the producer's last marker, or -1.
+    pub fn coordinator_epoch(&self, producer_id: i64) -> i32 {
+        let known = self.by_id.get(&producer_id);
+        known.map_or(-1, |producer| producer.coordinator_epoch)
+    }
+
     /// Voids the producer's verifications that began while the log ended below `offset`.
     pub fn cancel_verifications(&mut self, producer_id: i64, offset: i64) {
         if let Some(producer) = self.by_id.get_mut(&producer_id) {
@@ -173,7 +179,7 @@ impl Producers {
             let current = epoch;
             return Err(SequenceError::StaleEpoch { epoch, current });
         }
-        let current = known.map_or(-1, |producer| producer.coordinator_epoch);
+        let current = self.coordinator_epoch(marker.producer_id);
         match marker.coordinator_epoch {
             epoch if epoch < current => Err(SequenceError::StaleCoordinator { epoch, current }),
             _ => Ok(()),

@@ -12,6 +12,8 @@ use crate::replica::Terms;
 /// append whether that transaction may have ended meanwhile.
 #[derive(Clone, Copy, Debug)]
 pub struct Guard {
+    /// A coordinator from before this epoch does not know how the last transaction ended.
+    pub coordinator_epoch: i32,
     leader_epoch: LeaderEpoch,
     log_end: i64,
     bumps_epoch: bool,
@@ -38,6 +40,7 @@ impl Partition {
         }
         let is_needed = self.log.producers().needs_verification(producer_id, epoch);
         Ok(is_needed.map_err(LogError::from)?.then(|| Guard {
+            coordinator_epoch: self.log.producers().coordinator_epoch(producer_id),
             leader_epoch: self.leader_epoch(),
             log_end: self.log.log_end().offset,
             bumps_epoch,

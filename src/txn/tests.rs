@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::{
-    self, ConcurrentTransactions, CoordinatorNotAvailable, PolicyViolation, ProducerFenced,
+    self, ConcurrentTransactions, CoordinatorNotAvailable, InvalidTxnState, PolicyViolation,
 };
 
 use super::limits::{HELD_BYTES_MAX, ID_BYTES_MAX, PARTITIONS_MAX, WAIT_MAX};
@@ -241,7 +241,7 @@ fn a_clock_that_steps_back_does_not_put_off_a_timeout() {
     world.wall_ms -= 86_400_000;
     world.restart();
     world.pass(TIMEOUT);
-    assert_eq!(world.ask(end(producer, true)), Err(ProducerFenced));
+    assert_eq!(world.ask(end(producer, true)), Err(InvalidTxnState));
     assert!(!world.markers[0].1.is_commit);
 }
 

@@ -215,9 +215,8 @@ impl Transaction {
         if bumps_epoch && self.previous == Some(producer) && self.producer.epoch <= EPOCH_MAX {
             return match has_ended_so {
                 Some(true) => repeated,
-                Some(false) if !is_commit => Err(InvalidTxnState),
-                // It was aborted behind the producer's back.
-                _ => Err(ProducerFenced),
+                Some(false) => Err(InvalidTxnState),
+                None => Err(ProducerFenced),
             };
         }
         self.check(producer)?;
