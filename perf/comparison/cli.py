@@ -59,8 +59,9 @@ A job is named like a workload, and runs only when it is named. Each has one bro
 
 {ABOUT_JOBS}
 
-compaction and partitions start a new broker for each round, and take one round unless --rounds
-says otherwise. --quick divides each job's size by {QUICK_DIVISOR}, which only shows that it works.
+compaction, partitions and quota start a new broker for each round, and take one round unless
+--rounds says otherwise. --quick divides each job's size by {QUICK_DIVISOR}, which only shows
+that it works.
 
 A workload is a TOML file. Its keys and their defaults:
 

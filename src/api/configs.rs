@@ -19,7 +19,7 @@ pub(super) const CLIENT_METRICS: i8 = 16;
 pub(super) const GROUP: i8 = 32;
 
 /// Resources that one request may change.
-const ALTERATIONS_MAX: usize = 10_000;
+pub(super) const ALTERATIONS_MAX: usize = 10_000;
 
 /// Clients send what concerns one broker to that broker, since only it knows its own files.
 pub(super) fn resource(node: &Node, kind: i8, name: &str) -> Result<Resource, Refusal> {
@@ -79,33 +79,45 @@ pub(super) async fn alter(
     for one in &asked {
         *mentions.entry((one.kind, one.name.clone())).or_default() += 1;
     }
-    let (mut answers, mut alterations) = (Vec::new(), Vec::new());
+    let (mut resources, mut checked) = (Vec::new(), Vec::new());
     for Asked { kind, name, edits } in asked {
-        let alteration = if is_too_large {
+        checked.push(if is_too_large {
             Err(too_many_resources(ALTERATIONS_MAX))
         } else if mentions[&(kind, name.clone())] > 1 {
             Err(Refusal::invalid("Each resource must appear at most once."))
         } else {
             edits.and_then(|edits| alteration(node, kind, &name, edits, replaces))
-        };
-        let result = alteration.map(|alteration| alterations.push(alteration));
-        answers.push(Altered { kind, name, result });
+        });
+        resources.push((kind, name));
     }
-    let count = alterations.len();
+    let command = |alterations| Command::AlterSettings {
+        alterations,
+        validate_only,
+    };
+    let results = decide_each(node, checked, command).await;
+    let altered = |((kind, name), result)| Altered { kind, name, result };
+    resources.into_iter().zip(results).map(altered).collect()
+}
+
+/// Sends the controller the changes that have passed their checks, and gives a result for each.
+pub(super) async fn decide_each<T>(
+    node: &Node,
+    checked: Vec<Result<T, Refusal>>,
+    command: impl FnOnce(Vec<T>) -> Command,
+) -> Vec<Result<(), Refusal>> {
+    let mut changes = Vec::new();
+    let pass_on = |one: Result<T, Refusal>| one.map(|change| changes.push(change));
+    let mut results: Vec<_> = checked.into_iter().map(pass_on).collect();
+    let count = changes.len();
     if count > 0 {
-        let command = Command::AlterSettings {
-            alterations,
-            validate_only,
-        };
-        let reply = ask_controller(node, CONTROLLER_WAIT_MS, command).await;
+        let reply = ask_controller(node, CONTROLLER_WAIT_MS, command(changes)).await;
         let decided = reply.and_then(|reply| reply.into_settings());
         let decided = decided.unwrap_or_else(|refusal| vec![Err(refusal); count]);
-        let open = answers.iter_mut().filter(|answer| answer.result.is_ok());
-        for (answer, result) in open.zip(decided) {
-            answer.result = result;
+        for (result, decided) in results.iter_mut().filter(|it| it.is_ok()).zip(decided) {
+            *result = decided;
         }
     }
-    answers
+    results
 }
 
 fn alteration(

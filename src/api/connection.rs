@@ -3,10 +3,12 @@
 //! Produce requests that follow each other are under way together. Any other request waits for
 //! those before it and runs alone, so it sees what they did, as it would in Kafka.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{self, Poll};
 
 use anyhow::{Context as _, anyhow, bail};
@@ -18,8 +20,11 @@ use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use super::fetch::Fetcher;
 use super::inbound::{Activity, Inbound};
+use super::login::Session;
+use super::throttle::{FetchQuota, Meter, Throttle};
 use super::{Context, Node, api_versions, produce, table};
 use crate::access::Caller;
+use crate::config::ListenerConfig;
 use crate::metadata::Principal;
 use crate::net::{self, Accepted, Frame, FrameReader, ReadError, SendError, Socket};
 use crate::protocol::{ProduceRequest, RequestHeader, ResponseFrames};
@@ -41,14 +46,20 @@ pub async fn serve(node: Rc<Node>, accepted: Accepted) {
         certificate_name,
     } = accepted;
     let produce_max = node.shard.config.request_max_bytes;
+    let limit_before_login = Rc::new(Cell::new(
+        listener.sasl.as_ref().map(|it| it.frame_bytes_max),
+    ));
+    let small_limit = limit_before_login.clone();
     let limit = move |key| {
-        if key == ApiKey::Produce as i16 {
+        if let Some(bytes) = small_limit.get() {
+            bytes
+        } else if key == ApiKey::Produce as i16 {
             produce_max
         } else {
             produce_max.min(CONTROL_FRAME_BYTES_MAX)
         }
     };
-    let activity = Activity::new(io.now());
+    let (activity, meter) = (Activity::new(io.now()), Meter::default());
     let watchdog = activity.watch(&io, &config);
     let mut connection = Connection {
         inbound: Inbound {
@@ -67,8 +78,19 @@ pub async fn serve(node: Rc<Node>, accepted: Accepted) {
         producer: produce::Producer::default(),
         fetcher: Fetcher::default(),
         out: ResponseFrames::on_listener(listener.name.clone()),
+        listener: listener.clone(),
+        session: None,
+        throttle: None,
+        meter: &meter,
     };
-    if let (Err(error), _) = select(pin!(connection.run()), pin!(watchdog))
+    let served = pin!(async {
+        if let Some(sasl) = &listener.sasl {
+            Box::pin(connection.log_in(sasl)).await?;
+            limit_before_login.set(None);
+        }
+        connection.run().await
+    });
+    if let (Err(error), _) = select(pin!(meter.measure(&io, served)), pin!(watchdog))
         .await
         .factor_first()
         && !is_hang_up(&error)
@@ -87,15 +109,20 @@ fn is_hang_up(error: &anyhow::Error) -> bool {
     ) || matches!(error.downcast_ref(), Some(SendError::Socket(_)))
 }
 
-struct Connection<'a> {
-    node: Rc<Node>,
+pub(super) struct Connection<'a> {
+    pub node: Rc<Node>,
     socket: Rc<Socket>,
-    caller: Rc<Caller>,
-    inbound: Inbound<'a>,
+    pub listener: Arc<ListenerConfig>,
+    pub caller: Rc<Caller>,
+    /// `None` unless the client has to log in again.
+    pub session: Option<Session>,
+    pub throttle: Option<Box<Throttle>>,
+    pub meter: &'a Meter,
+    pub inbound: Inbound<'a>,
     produces: VecDeque<produce::Pending>,
     producer: produce::Producer,
     fetcher: Fetcher,
-    out: ResponseFrames,
+    pub out: ResponseFrames,
 }
 
 impl Connection<'_> {
@@ -104,7 +131,17 @@ impl Connection<'_> {
             while self.produces.len() < PRODUCES_UNDER_WAY_MAX
                 && let Some(frame) = self.inbound.take_frame()?
             {
-                self.handle(frame).await?;
+                if let Some(session) = &self.session {
+                    session.admit(self.node.shard.io.now(), &frame.bytes)?;
+                }
+                if self.node.shard.quotas().is_empty() {
+                    self.handle(frame, None).await?;
+                } else {
+                    Box::pin(self.handle_throttled(frame)).await?;
+                }
+                if self.produces.is_empty() {
+                    self.send().await?;
+                }
             }
             poll_fn(|context| -> Poll<anyhow::Result<()>> {
                 if self.poll_produces(context)?.is_ready() {
@@ -117,7 +154,12 @@ impl Connection<'_> {
         }
     }
 
-    async fn handle(&mut self, frame: Frame) -> anyhow::Result<()> {
+    /// Leaves the response unsent, and that of a Produce request under way.
+    pub async fn handle(
+        &mut self,
+        frame: Frame,
+        quota: Option<&mut FetchQuota>,
+    ) -> anyhow::Result<()> {
         let Frame { mut bytes, permit } = frame;
         let header = RequestHeader::decode(&mut bytes)?
             .map_err(|key| anyhow!("there is no API with key {key}"))?;
@@ -132,9 +174,7 @@ impl Connection<'_> {
             );
             return Ok(());
         }
-        while !self.produces.is_empty() {
-            poll_fn(|context| self.poll_produces(context)).await?;
-        }
+        self.finish_produces().await?;
         self.send().await?;
         // These may wait for minutes, and must not keep producers from the budget meanwhile.
         let may_park = matches!(
@@ -145,14 +185,21 @@ impl Connection<'_> {
         if let Some(permit) = &mut permit {
             poll_fn(|context| permit.poll_grow(context, bytes.len() * CONTROL_FRAME_GROWTH)).await;
         }
-        self.handle_alone(header, bytes)
-            .await
-            .with_context(describe)?;
-        drop(permit);
-        Ok(self.send().await?)
+        if matches!(header.key, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)
+            && table::is_served(&header)
+        {
+            return Box::pin(self.handle_sasl(header, bytes)).await;
+        }
+        let handled = self.handle_alone(header, bytes, quota).await;
+        handled.with_context(describe)
     }
 
-    async fn handle_alone(&mut self, header: RequestHeader, mut body: Bytes) -> anyhow::Result<()> {
+    pub async fn handle_alone(
+        &mut self,
+        header: RequestHeader,
+        mut body: Bytes,
+        quota: Option<&mut FetchQuota>,
+    ) -> anyhow::Result<()> {
         if !table::is_served(&header) {
             if header.key != ApiKey::ApiVersions {
                 bail!("it is not supported");
@@ -176,6 +223,7 @@ impl Connection<'_> {
                     &self.caller,
                     header.version,
                     request,
+                    quota,
                 ))
                 .await?;
             self.out.push_fetch(&header, reply);
@@ -194,6 +242,13 @@ impl Connection<'_> {
             .await?
     }
 
+    pub async fn finish_produces(&mut self) -> anyhow::Result<()> {
+        while !self.produces.is_empty() {
+            poll_fn(|context| self.poll_produces(context)).await?;
+        }
+        Ok(())
+    }
+
     /// Ready once it has answered some of the oldest Produce requests.
     fn poll_produces(&mut self, context: &mut task::Context<'_>) -> Poll<anyhow::Result<()>> {
         let mut progress = Poll::Pending;
@@ -210,7 +265,7 @@ impl Connection<'_> {
         progress
     }
 
-    async fn send(&mut self) -> Result<(), SendError> {
+    pub async fn send(&mut self) -> Result<(), SendError> {
         let (io, activity) = (&self.node.shard.io, self.inbound.activity);
         let on_progress = || activity.latest.set(io.now());
         on_progress();

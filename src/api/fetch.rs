@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::leader_hint::leader_hint;
 use super::rules;
+use super::throttle::FetchQuota;
 use crate::access::Caller;
 use crate::metadata::TopicId;
 use crate::protocol::{FetchReply, TopicKey};
@@ -54,6 +55,7 @@ impl Fetcher {
         caller: &Rc<Caller>,
         version: i16,
         request: FetchRequest,
+        mut quota: Option<&mut FetchQuota>,
     ) -> FetchReply {
         let Fetcher { rule, sets } = self;
         if rule.begin(shard, caller, &request)
@@ -61,14 +63,21 @@ impl Fetcher {
         {
             session.set.reconsider();
         }
+        let allowance = (quota.as_mut()).map_or(Some(usize::MAX), |it| it.admit(shard.io.now()));
+        // As in Kafka, a full fetch that is over its quota opens no session.
+        if allowance.is_none() && matches!(request.session_epoch, INITIAL_EPOCH | FINAL_EPOCH) {
+            return FetchReply::default();
+        }
         let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
         let max_bytes = size(request.max_bytes)
+            .min(allowance.unwrap_or(0))
             .min(shard.config.fetch_max_bytes)
             .min(RECORD_BYTES_MAX);
         let has_rack = shard.config.rack_aware_reads && !request.rack_id.is_empty();
         let mut limits = FetchLimits {
             rack: has_rack.then(|| request.rack_id.as_str().into()),
             min_bytes: size(request.min_bytes).min(max_bytes),
+            whole_batches: quota.is_some(),
             max_bytes,
             deadline: shard.io.now() + Duration::from_millis(size(request.max_wait_ms) as u64),
         };
@@ -82,6 +91,12 @@ impl Fetcher {
                 };
             }
         };
+        if allowance.is_none() {
+            return FetchReply {
+                session_id,
+                ..FetchReply::default()
+            };
+        }
         set.set_read_committed(is_read_committed);
         let is_oversized = set.is_oversized();
         if is_oversized {
@@ -100,6 +115,9 @@ impl Fetcher {
         }
         if is_oversized {
             sets.sessionless = None;
+        }
+        if let Some(quota) = quota {
+            quota.settle(shard.io.now(), &mut partitions);
         }
         FetchReply {
             error: None,

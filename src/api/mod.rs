@@ -3,8 +3,10 @@
 mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod auto_create;
 mod brokers;
@@ -20,12 +22,14 @@ mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
@@ -43,6 +47,7 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -54,6 +59,7 @@ mod recompression;
 mod rules;
 mod sync_group;
 mod table;
+mod throttle;
 mod topics;
 mod transactions;
 mod txn_offset_commit;
@@ -65,6 +71,7 @@ use std::rc::Rc;
 use kafka_protocol::protocol::StrBytes;
 
 pub use connection::serve;
+pub use login::{LoggedIn, Logins, Presented, check_login};
 
 use crate::access::Caller;
 use crate::cluster::ClusterHandle;
@@ -103,6 +110,7 @@ impl Node {
     ) {
         let memory_bytes = shard.config.shards[shard.mesh.here().index()].memory_bytes;
         shard.mesh.provide(Coordinator::new(shard.clone()));
+        shard.mesh.provide(throttle::Keeper::new(memory_bytes));
         let node = Rc::new(Node {
             shard,
             cluster,

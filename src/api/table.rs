@@ -42,6 +42,8 @@ macro_rules! apis {
 apis! {
     Produce 3..=13;
     Fetch 4..=18;
+    SaslHandshake 0..=1;
+    SaslAuthenticate 0..=2;
     =>
     ListOffsets 1..=11, list_offsets;
     Metadata 0..=13, metadata;
@@ -79,6 +81,10 @@ apis! {
     AlterPartitionReassignments 0..=1, alter_partition_reassignments;
     ListPartitionReassignments 0..=0, list_partition_reassignments;
     OffsetDelete 0..=0, offset_delete;
+    DescribeClientQuotas 0..=1, describe_client_quotas;
+    AlterClientQuotas 0..=1, alter_client_quotas;
+    DescribeUserScramCredentials 0..=0, describe_user_scram_credentials;
+    AlterUserScramCredentials 0..=0, alter_user_scram_credentials;
     DescribeCluster 0..=2, describe_cluster;
     ListConfigResources 0..=1, list_config_resources;
     DescribeTopicPartitions 0..=0, describe_topic_partitions;

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
-use crate::api::Node;
+use crate::api::{Logins, Node};
 use crate::cluster::{Cluster, ClusterHandle, Host, Identity, Running};
 use crate::config::Config;
 use crate::io::{Io, Mailboxes};
@@ -91,6 +91,7 @@ impl Broker {
             directories: parts.dirs.ids.clone(),
             clean_epoch: None,
         };
+        let logins = Logins::open(&io, &config, cluster.secret()).await?;
         cluster.check_id_is_free(&identity).await?;
         (parts.stamp)(cluster_id)?;
 
@@ -108,8 +109,10 @@ impl Broker {
         let installed = shards.each(|_| {
             let (handle, credentials) = (handle.clone(), cluster.credentials());
             let (endpoints, dirs) = (identity.listeners.clone(), host.health.paths());
+            let logins = logins.clone();
             move |shard| async move {
                 Shard::start_timers(&shard);
+                logins.install(&shard, &handle);
                 if let Some(credentials) = credentials {
                     crate::calls::install(&shard, credentials.clone());
                     replication::install(&shard, credentials);

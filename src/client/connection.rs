@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -74,6 +74,8 @@ pub struct Connection {
     correlation_id: i32,
     /// Requests from [`Self::start`] whose responses nobody has begun to read.
     unanswered: i32,
+    /// When to log in again.
+    renew_at: Option<Instant>,
 }
 
 impl Connection {
@@ -92,9 +94,29 @@ impl Connection {
             versions: Versions::default(),
             correlation_id: 0,
             unanswered: 0,
+            renew_at: None,
         };
         connection.negotiate()?;
+        connection.log_in()?;
         Ok(connection)
+    }
+
+    fn log_in(&mut self) -> Result<(), ClientError> {
+        if let Some(sasl) = self.connector.sasl().cloned() {
+            self.renew_at = None;
+            self.renew_at = sasl.log_in(self, &self.address.clone())?;
+        }
+        Ok(())
+    }
+
+    /// The next request waits for a login if no other is unanswered.
+    pub(super) fn must_log_in(&self) -> bool {
+        self.renew_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    /// When to log in again, if the session has an end.
+    pub fn renew_at(&self) -> Option<Instant> {
+        self.renew_at
     }
 
     pub fn versions(&self) -> &Versions {
@@ -176,6 +198,9 @@ impl Connection {
         version: i16,
         request: &R,
     ) -> Result<Vec<u8>, ClientError> {
+        if self.unanswered == 0 && self.must_log_in() {
+            self.log_in()?;
+        }
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut frame = vec![0; 4];
         let client_id = &self.connector.config().client_id;

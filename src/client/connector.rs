@@ -4,7 +4,7 @@ use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use super::ClientError;
+use super::{ClientError, Sasl};
 use crate::config::ClientConfig;
 use crate::tls::{Keys, Stream};
 
@@ -15,6 +15,7 @@ const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 pub struct Connector {
     config: Arc<ClientConfig>,
     keys: Option<Arc<Keys>>,
+    sasl: Option<Arc<Sasl>>,
 }
 
 impl Connector {
@@ -22,6 +23,7 @@ impl Connector {
         let keys = config.tls.as_ref().map(Keys::load).transpose();
         Ok(Connector {
             keys: keys.map_err(|error| ClientError::Protocol(error.to_string()))?,
+            sasl: config.sasl.clone().map(Sasl::new).map(Arc::new),
             config: Arc::new(config),
         })
     }
@@ -37,6 +39,10 @@ impl Connector {
             Some(keys) => Stream::secure(socket, keys.connect(host.trim_matches(['[', ']']))?),
             None => Ok(Stream::plain(socket)),
         }
+    }
+
+    pub fn sasl(&self) -> Option<&Arc<Sasl>> {
+        self.sasl.as_ref()
     }
 
     /// The addresses on the command line, or else those in the file, or else a local broker's.

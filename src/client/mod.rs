@@ -12,10 +12,12 @@ mod fetched;
 mod fetcher;
 mod group;
 mod group_admin;
+mod issuer;
 mod metadata;
 mod offsets;
 mod partitioner;
 mod producer;
+mod sasl;
 mod security;
 mod topics;
 
@@ -37,10 +39,12 @@ pub use fetched::Fetched;
 pub use fetcher::{Event, Fetcher};
 pub use group::{Member, TopicPartition};
 pub use group_admin::{Group, GroupMember};
+pub use issuer::fetch_keys;
 pub use metadata::{Leader, Metadata, Topic};
 pub use offsets::{Edge, Isolation, Offsets, Position};
 pub use partitioner::partition_of;
 pub use producer::{Producer, Producing};
+pub use sasl::{HANDSHAKE_VERSION, Login, Progress, Sasl};
 pub use security::Credential;
 pub use topics::NewTopic;
 

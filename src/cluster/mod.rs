@@ -98,6 +98,11 @@ impl Cluster {
         is_cluster.then(|| self.cx.credentials.clone())
     }
 
+    /// The same on all of its brokers, and at each start.
+    pub fn secret(&self) -> &[u8] {
+        &self.cx.credentials.secret.0
+    }
+
     pub fn topics(&self) -> Vec<Arc<Topic>> {
         self.image.topics().cloned().collect()
     }

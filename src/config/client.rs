@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::client_sasl::{self, ClientSasl};
 use super::listeners::parse_address;
 use super::sources::Sources;
 use super::value::{SettingError, list};
@@ -25,6 +26,7 @@ pub struct ClientConfig {
     pub client_id: String,
     pub protocol: SecurityProtocol,
     pub tls: Option<TlsConfig>,
+    pub sasl: Option<ClientSasl>,
     pub request_timeout: Option<Duration>,
     pub api_timeout: Option<Duration>,
 }
@@ -47,9 +49,7 @@ impl ClientConfig {
         let protocol = protocol.transpose();
         let protocol = protocol.map_err(|reason| sources.invalid("security.protocol", reason))?;
         let protocol = protocol.unwrap_or_default();
-        if protocol.has_sasl() {
-            return Err(sources.invalid("security.protocol", "SASL is not supported"));
-        }
+        let sasl = client_sasl::read(sources, protocol)?;
 
         if given("security.protocol").is_none() {
             let reason = "without security.protocol=SSL the connection is not encrypted";
@@ -86,6 +86,7 @@ impl ClientConfig {
             client_id: client_id.to_owned(),
             protocol,
             tls: tls.transpose()?,
+            sasl,
             request_timeout: millis("request.timeout.ms")?,
             api_timeout: millis("default.api.timeout.ms")?,
         })

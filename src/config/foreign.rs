@@ -7,15 +7,14 @@ use super::value::SettingError;
 /// are refused. The first match decides, and these come before `IGNORED`.
 #[rustfmt::skip]
 pub(super) const REFUSED: &[(&str, &str, &str)] = &[
-    ("sasl.*", "", NO_TLS),
+    ("sasl.oauthbearer.jwt.validator.class", "org.apache.kafka.common.security.oauthbearer.BrokerJwtValidator", NO_PLUGINS),
     ("security.providers", "", NO_PLUGINS),
-    ("connections.max.reauth.ms", "0", NO_TLS),
-    ("delegation.token.secret.key", "", NO_TLS),
+    ("delegation.token.secret.key", "", "delegation tokens are not supported"),
     ("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", NO_PLUGINS),
     ("create.topic.policy.class.name", "", NO_PLUGINS),
     ("alter.config.policy.class.name", "", NO_PLUGINS),
     ("config.providers*", "", NO_PLUGINS),
-    ("client.quota.callback.class", "", NO_QUOTAS),
+    ("client.quota.callback.class", "", NO_PLUGINS),
     ("quota.producer.default", "", NO_QUOTAS),
     ("quota.consumer.default", "", NO_QUOTAS),
     ("queued.max.request.bytes", "-1", "shard.memory.bytes bounds the requests being read"),
@@ -37,11 +36,10 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("unstable.*", "false", "unstable APIs and features are not served"),
 ];
 
-const NO_TLS: &str = "TLS and SASL are not supported, so connections would not be protected";
 const ZOOKEEPER_TLS: &str = "ZooKeeper is offered TLS 1.2 and 1.3, with every cipher suite";
 const NO_REVOCATION: &str = "certificates are not checked for revocation";
 const NO_PLUGINS: &str = "Java plugins cannot be loaded";
-const NO_QUOTAS: &str = "quotas are not supported";
+const NO_QUOTAS: &str = "default quotas are set with kafka-configs.sh or AlterClientQuotas";
 
 #[rustfmt::skip]
 pub(super) const IGNORED: &[&str] = &[
@@ -72,7 +70,10 @@ pub(super) const IGNORED: &[&str] = &[
     "group.share.*", "group.streams.*", "share.*", "errors.deadletterqueue.*",
     "log.cleaner.threads", "log.cleaner.io.*", "remote.*", "follower.fetch.last.tiered.offset.enable",
     "quota.window.*", "replication.quota.window.*", "alter.log.dirs.replication.quota.window.*",
-    "delegation.token.*", "connection.failed.authentication.delay.ms",
+    "delegation.token.*",
+    // Kerberos, scopes, and a broker's own logins to others.
+    "sasl.kerberos.*", "sasl.oauthbearer.scope*", "sasl.mechanism.*", "sasl.login.*", "sasl.client.callback.handler.class",
+    "sasl.oauthbearer.token.endpoint.url", "sasl.oauthbearer.client.credentials.*", "sasl.oauthbearer.assertion.*", "sasl.oauthbearer.jwt.retriever.class",
     // JMX and metrics reporters.
     "metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes",
 ];

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
 use super::limits::Admission;
+use super::sasl::{self, ListenerSasl};
 use super::scoped::split_listener_key;
 use super::sources::Sources;
 use super::value::list;
@@ -60,6 +61,7 @@ pub struct ListenerConfig {
     /// In upper case.
     pub name: Arc<str>,
     pub protocol: SecurityProtocol,
+    pub sasl: Option<ListenerSasl>,
     pub bind: Endpoint,
     /// Where clients are told to connect. Port 0 stands for the port that was bound.
     pub advertised: Endpoint,
@@ -123,9 +125,9 @@ fn listener(
 ) -> Result<ListenerConfig, ConfigError> {
     let protocol = protocol_of(sources, name)?;
     let scoped = sources.of_listener(name);
-    if protocol.has_sasl() {
-        return Err(sources.invalid("listeners", "SASL is not supported"));
-    }
+    let sasl = protocol
+        .has_sasl()
+        .then(|| sasl::of_listener(&scoped, name));
 
     let tls = TlsConfig::of_listener(&scoped, name, protocol)?;
     let mut advertised = told.unwrap_or(&bind).clone();
@@ -146,6 +148,7 @@ fn listener(
     Ok(ListenerConfig {
         name: name.into(),
         protocol,
+        sasl: sasl.transpose()?,
         bind,
         advertised,
         tls,

@@ -3,15 +3,19 @@
 
 mod access;
 mod client;
+mod client_sasl;
 mod cluster;
 mod describe;
 mod dynamic;
 mod foreign;
 mod group;
 mod group_overrides;
+mod jaas;
 mod limits;
 mod listeners;
+mod location;
 mod name_rules;
+mod sasl;
 mod scoped;
 mod secret;
 mod shards;
@@ -34,13 +38,16 @@ pub use crate::metadata::Endpoint;
 use crate::metadata::{BrokerId, DirectoryId};
 pub use access::AccessConfig;
 pub use client::ClientConfig;
+pub use client_sasl::{ClientSasl, TokenSource};
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
 pub use describe::{Defaults, Described, Source, Synonym, ValueType};
 pub use dynamic::{Layers, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, check_dynamic};
 pub use group::{Assignor, ConsumerGroupConfig, GroupConfig};
 pub use limits::{AddressLimits, Admission};
 pub use listeners::{ListenerConfig, SecurityProtocol};
+pub use location::{Location, read_document, read_file};
 pub use name_rules::NameRules;
+pub use sasl::{KeysConfig, ListenerSasl, Mechanism, Offer, SaslConfig, TokenRules};
 pub use secret::Secret;
 pub use shards::{SHARDS_MAX, ShardConfig, cpu_ranges};
 use sources::Sources;
@@ -116,6 +123,7 @@ pub struct Config {
     pub group: GroupConfig,
     pub access: Arc<AccessConfig>,
     pub transactions: TransactionConfig,
+    pub sasl: SaslConfig,
     /// The settings of a topic with no overrides, while none are stored for the broker.
     pub log: LogConfig,
     /// Never empty.
@@ -156,6 +164,7 @@ impl Config {
         check_combinations(sources)?;
         let listeners = listeners::read(sources, &mut ignored)?;
         let cluster = cluster::read(sources, &listeners, &mut ignored)?;
+        let sasl = sasl::read(sources, &listeners, &mut ignored)?;
         let inherited = topic::Inherited::read(sources)?;
         // The table's ranges make each of the casts below exact.
         let int = |key| sources.value(key).int();
@@ -214,6 +223,7 @@ impl Config {
                 min_insync_replicas: None,
             },
             group: group::read(sources)?,
+            sasl,
             access: Arc::new(access::read(sources)?),
             transactions: transactions::read(sources),
             log: (inherited.log_config(&Default::default())).expect("no overrides, so none is bad"),

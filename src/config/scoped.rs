@@ -101,6 +101,11 @@ impl<'a> Scoped<'a> {
         }
     }
 
+    /// Leaves the value out.
+    pub fn refuse(&self, key: &str, reason: &str) -> ConfigError {
+        self.sources.refuse(&self.key(key), reason)
+    }
+
     pub fn invalid(&self, key: &str, reason: impl Into<String>) -> ConfigError {
         self.sources.invalid(&self.key(key), reason)
     }

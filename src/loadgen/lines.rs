@@ -14,6 +14,7 @@ use super::link::Link;
 use super::plan::BACKOFF;
 use super::routes::{Routes, Table};
 use super::run::{Run, nanos};
+use super::session::Session;
 use crate::client::{Connection, Connector};
 use crate::config::SecurityProtocol;
 use crate::tls::Stream;
@@ -173,9 +174,12 @@ impl Lines {
     }
 
     fn adopt(&self, lane: usize, network: &Network, connection: Connection) -> io::Result<Link> {
+        let session = Session::new(connection.renew_at());
         let stream = connection.into_stream();
         stream.socket().set_nonblocking(true)?;
-        self.link(lane, network, stream.map(TcpStream::from_std))
+        let mut link = self.link(lane, network, stream.map(TcpStream::from_std))?;
+        link.session = session;
+        Ok(link)
     }
 
     fn link(&self, lane: usize, network: &Network, stream: Stream<TcpStream>) -> io::Result<Link> {

@@ -10,6 +10,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
+use super::session::Session;
 use crate::client::{Connector, RESPONSE_BYTES_MAX, encode_header};
 use crate::tls::Stream;
 
@@ -36,6 +37,12 @@ impl Frame {
         }
     }
 
+    /// Fills in the length, for which the first 4 bytes were kept.
+    pub fn seal(&mut self) {
+        self.size = self.pieces().map(<[u8]>::len).sum();
+        self.bytes[..4].copy_from_slice(&(self.size as u32 - 4).to_be_bytes());
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         let mut from = 0;
         let last = self.bodies.last().map_or(0, |(at, _)| *at);
@@ -51,7 +58,10 @@ pub struct Link {
     stream: Stream<TcpStream>,
     /// The version of the one API that this link carries.
     pub version: i16,
+    pub session: Session,
     outbox: VecDeque<Frame>,
+    /// Requests that wait for a login to end.
+    parked: Vec<Frame>,
     /// How much of the first frame in the outbox has gone.
     written: usize,
     spare: Vec<Frame>,
@@ -79,7 +89,9 @@ impl Link {
             connector,
             stream,
             version,
+            session: Session::Endless,
             outbox: VecDeque::new(),
+            parked: Vec::new(),
             written: 0,
             spare: Vec::new(),
             inbox: vec![0; INBOX_BYTES_MIN],
@@ -99,14 +111,17 @@ impl Link {
         let client_id = &self.connector.config().client_id;
         encode_header::<R>(&mut frame.bytes, self.version, self.requests, client_id);
         let outcome = encode(&mut frame, self.version);
-        frame.size = frame.pieces().map(<[u8]>::len).sum();
-        frame.bytes[..4].copy_from_slice(&(frame.size as u32 - 4).to_be_bytes());
-        self.outbox.push_back(frame);
+        frame.seal();
+        self.outbox.extend(self.session.renew(&self.connector));
+        match self.session.is_renewing() {
+            true => self.parked.push(frame),
+            false => self.outbox.push_back(frame),
+        }
         outcome
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.outbox.is_empty() && self.stream.is_flushed()
+        self.outbox.is_empty() && self.parked.is_empty() && self.stream.is_flushed()
     }
 
     /// Writes until the outbox is empty or the socket is full.
@@ -183,15 +198,30 @@ impl Link {
         Ok(())
     }
 
+    /// Where the next whole response lies in the inbox.
+    fn take_frame(&mut self) -> Option<std::ops::Range<usize>> {
+        let (prefix, rest) = self.inbox[self.unread.clone()].split_first_chunk()?;
+        let length = rest.get(..u32::from_be_bytes(*prefix) as usize)?.len();
+        self.unread.start += prefix.len() + length;
+        Some(self.unread.start - length..self.unread.start)
+    }
+
     /// Takes the next whole response, from just after its correlation id.
     pub fn response(&mut self) -> anyhow::Result<Option<&[u8]>> {
-        let Some((prefix, rest)) = self.inbox[self.unread.clone()].split_first_chunk() else {
-            return Ok(None);
+        let frame = loop {
+            let Some(place) = self.take_frame() else {
+                return Ok(None);
+            };
+            let Some(body) = self.session.claim(&self.inbox[place.clone()]) else {
+                break &self.inbox[place];
+            };
+            match self.session.step(&self.connector, body)? {
+                Some(next) => self.outbox.push_back(next),
+                None => self.outbox.extend(self.parked.drain(..)),
+            }
+            // A socket that fails here fails the next read too.
+            drop(self.flush());
         };
-        let Some(frame) = rest.get(..u32::from_be_bytes(*prefix) as usize) else {
-            return Ok(None);
-        };
-        self.unread.start += prefix.len() + frame.len();
         ensure!(
             self.responses != self.requests,
             "the broker answered no request"

@@ -22,6 +22,7 @@ mod report;
 mod request;
 mod routes;
 mod run;
+mod session;
 mod streams;
 mod wire;
 mod worker;

@@ -96,6 +96,12 @@ impl Log {
     /// next read before they have answered this one.
     pub async fn read_settled(&self, offset: i64, max_bytes: usize) -> Result<Read, LogError> {
         let mut read = self.read_until(offset, max_bytes, Until::Settled).await?;
+        self.drop_cut_batch(offset, &mut read).await;
+        Ok(read)
+    }
+
+    /// Makes a read from `offset` end with a whole batch, if the start of the next can be found.
+    pub async fn drop_cut_batch(&self, offset: i64, read: &mut Read) {
         let end = read.position + read.records.len() as u32;
         if read.next_offset.is_none()
             && let Some((position, next_offset)) = Box::pin(self.last_boundary(offset, end)).await
@@ -104,7 +110,6 @@ impl Log {
             read.records.truncate((position - read.position) as usize);
             read.next_offset = Some(next_offset);
         }
-        Ok(read)
     }
 
     /// The position and offset of a batch that starts at or shortly before `end`, in the segment

@@ -58,6 +58,8 @@ pub struct ResponseFrames {
     /// Records, each run with its place in `text`.
     inserts: Vec<(usize, Slices)>,
     inserted_bytes: usize,
+    /// Where the last response's body starts in `text`, unless `mark` has been called since.
+    marked: usize,
     /// Brokers are named by their addresses on this listener.
     pub(super) listener: Arc<str>,
 }
@@ -86,8 +88,29 @@ impl ResponseFrames {
             frames
                 .writer(request.key.response_header_version(request.version) >= 1)
                 .no_tagged_fields();
+            frames.mark();
             write(frames)
         })
+    }
+
+    /// The throttle time of the response that is being added is to be looked for from here on.
+    pub(super) fn mark(&mut self) {
+        self.marked = self.text.len();
+    }
+
+    pub(super) fn marked_text(&mut self) -> Option<&mut [u8]> {
+        self.text
+            .get_mut(self.marked..)
+            .filter(|text| !text.is_empty())
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.inserts.is_empty()
+    }
+
+    /// Adds a message that has no header.
+    pub fn push_bare(&mut self, message: &[u8]) {
+        self.sized(|frames| frames.text.put_slice(message));
     }
 
     /// Adds what `write` adds, behind its length.

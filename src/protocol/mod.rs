@@ -7,6 +7,7 @@ mod header;
 mod leaders;
 mod produce;
 mod pull;
+mod throttle;
 mod wire;
 
 pub use fetch::{AbortedTransaction, FetchReply, FetchedPartition, PartitionOffsets};

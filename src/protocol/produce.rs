@@ -137,9 +137,9 @@ impl ResponseFrames {
                 }
                 out.no_tagged_fields();
             }
-            let throttle_time_ms = 0;
-            out.bytes.put_i32(throttle_time_ms);
-            let flexible = out.flexible;
+            let (flexible, throttle_time_ms) = (out.flexible, 0);
+            frames.mark();
+            frames.writer(flexible).bytes.put_i32(throttle_time_ms);
             frames.leader_endpoints(flexible, hints);
         });
     }

@@ -32,7 +32,9 @@ use crate::access::Authorizer;
 use crate::config::{Config, Side, ThrottledReplicas};
 use crate::io::{Io, Mesh, Queue};
 use crate::log::{Log, LogError, Storage};
-use crate::metadata::{BrokerEpoch, IsrProposal, Members, PartitionId, StoredSettings, TopicId};
+use crate::metadata::{
+    BrokerEpoch, IsrProposal, Members, PartitionId, Quotas, StoredSettings, TopicId,
+};
 
 pub struct Shard {
     pub io: Io,
@@ -106,6 +108,11 @@ impl Shard {
     /// Those of topics are in their routes.
     pub fn settings(&self) -> Arc<StoredSettings> {
         self.settings.borrow().clone()
+    }
+
+    /// Not to be held across a wait.
+    pub fn quotas(&self) -> Ref<'_, Arc<Quotas>> {
+        Ref::map(self.settings.borrow(), |settings| &settings.quotas)
     }
 
     pub fn set_settings(&self, settings: Arc<StoredSettings>) {

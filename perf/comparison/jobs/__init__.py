@@ -1,6 +1,6 @@
 """Measurements of work other than a steady load, by name."""
 
-from . import commits, compaction, files, group, partitions
+from . import commits, compaction, files, group, partitions, quota
 
 JOBS = {
     "commits": commits.JOB,
@@ -8,4 +8,5 @@ JOBS = {
     "files": files.JOB,
     "group": group.JOB,
     "partitions": partitions.JOB,
+    "quota": quota.JOB,
 }

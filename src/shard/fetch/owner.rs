@@ -21,6 +21,7 @@ pub struct ReadOrder {
     pub last_fetched_epoch: Option<i32>,
     pub offset: i64,
     pub max_bytes: usize,
+    pub whole_batches: bool,
     pub is_read_committed: bool,
     /// The consumer's, if it may be sent to a follower there.
     pub rack: Option<Arc<str>>,
@@ -124,6 +125,12 @@ async fn read_one(
         Some(max_bytes) => log.read(order.offset, max_bytes).await,
         None => log.check_holds(order.offset).map(|()| Read::default()),
     };
+    if let Ok(read) = &mut read
+        && order.whole_batches
+        && !read.records.is_empty()
+    {
+        log.drop_cut_batch(order.offset, read).await;
+    }
     if let Ok(Read { records, .. }) = &mut read
         && records.starts_in_file()
         && shard.storage.is_short_of_files()

@@ -14,6 +14,8 @@ use crate::shard::ByOwner;
 pub struct FetchLimits {
     pub min_bytes: usize,
     pub max_bytes: usize,
+    /// A batch that is cut short would use up a quota for nothing.
+    pub whole_batches: bool,
     pub deadline: Instant,
     /// The consumer's, if it may be sent to a follower there.
     pub rack: Option<Arc<str>>,
@@ -73,7 +75,7 @@ impl FetchSet {
             }
             self.read_due(&mut tally, &limits, admit).await;
         }
-        self.report(tally.touched, limits.max_bytes)
+        self.report(tally.touched, &limits)
     }
 
     async fn read_due(&mut self, tally: &mut Tally, limits: &FetchLimits, admit: Admit<'_>) {
@@ -115,6 +117,7 @@ impl FetchSet {
                         owner,
                         ReadOrder {
                             rack: limits.rack.clone(),
+                            whole_batches: limits.whole_batches,
                             is_read_committed: self.is_read_committed,
                             watch,
                             id,
@@ -182,7 +185,7 @@ impl FetchSet {
         });
     }
 
-    fn report(&mut self, mut touched: Vec<u32>, max_bytes: usize) -> Vec<FetchedPartition> {
+    fn report(&mut self, mut touched: Vec<u32>, limits: &FetchLimits) -> Vec<FetchedPartition> {
         touched.sort_unstable_by_key(|key| self.slots[*key as usize].turn);
         let mut partitions = Vec::with_capacity(touched.len());
         let mut bytes = 0;
@@ -192,10 +195,14 @@ impl FetchSet {
             let Found { offsets, read, .. } = slot.found.take().expect("it was touched");
             let (mut records, mut aborted) = (read.records, read.aborted);
             // The first batch goes out whatever its size, so that a consumer can always go on.
-            let limit = slot.wanted.max_bytes.min(max_bytes.saturating_sub(bytes));
+            let limit = slot
+                .wanted
+                .max_bytes
+                .min(limits.max_bytes.saturating_sub(bytes));
             records.truncate(match bytes {
                 0 => limit.max(read.first_batch_bytes),
                 _ if read.first_batch_bytes > limit => 0,
+                _ if limits.whole_batches && records.len() > limit => 0,
                 _ => limit,
             });
             bytes += records.len();

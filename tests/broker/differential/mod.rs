@@ -3,6 +3,7 @@
 
 mod acls;
 mod answer;
+mod clients;
 mod configs;
 mod consumer_groups;
 mod delete_records;
@@ -103,6 +104,12 @@ const SCRIPTS: &[Script] = &[
     (transactions::STEPS, transactions::fencing),
     (transactions::STEPS, transactions::offsets),
     (ListTransactionsRequest::VERSIONS, transactions::listing),
+    (
+        SaslAuthenticateRequest::VERSIONS,
+        clients::sasl_out_of_place,
+    ),
+    (AlterUserScramCredentialsRequest::VERSIONS, clients::users),
+    (AlterClientQuotasRequest::VERSIONS, clients::quotas),
 ];
 
 fn transcript(address: SocketAddr) -> Transcript {

@@ -11,11 +11,13 @@ pub mod cluster;
 pub mod configs;
 pub mod disk;
 pub mod files;
+pub mod issuer;
 pub mod kafka;
 pub mod load;
 pub mod port;
 pub mod process;
 pub mod requests;
+pub mod sasl;
 pub mod transactions;
 pub mod zookeeper;
 

@@ -54,7 +54,13 @@ fn assert_same(scripts: &[&str], kafka: SocketAddr, tailrace: SocketAddr) {
 fn the_tools_print_the_same_on_one_node() {
     let [kafka, tailrace] =
         [Broker::kafka(), Broker::new(2)].map(|one| one.with(&SETTINGS).started());
-    let scripts = ["topics.txt", "configs.txt", "records.txt", "groups.txt"];
+    let scripts = [
+        "topics.txt",
+        "configs.txt",
+        "records.txt",
+        "groups.txt",
+        "clients.txt",
+    ];
     assert_same(&scripts, kafka.address(), tailrace.address());
 }
 
