@@ -15,6 +15,8 @@ use crate::metadata::{
 };
 
 const EXAMPLES: &str = "\
+The options that take a value may be repeated.
+
 Examples:
   tailrace acl create --principal orders-service --producer --topic orders
   tailrace acl create --principal billing --consumer --topic orders --group billing
@@ -46,7 +48,6 @@ enum Command {
     },
 }
 
-/// The options that take a value may be repeated.
 #[derive(clap::Args, Default, PartialEq)]
 struct Fields {
     /// A user's name, or TYPE:NAME. '*' is every user.

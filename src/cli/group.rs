@@ -36,12 +36,16 @@ enum Command {
     /// Lists the groups.
     List,
     /// Shows a group's members, offsets and lag.
-    Describe { group: String },
+    Describe {
+        /// The group's name.
+        group: String,
+    },
     /// Moves the offsets of a group that has no members. It shows the change and asks first.
     #[command(alias = "reset-offsets", after_help = POSITIONS)]
     Reset(Reset),
     /// Deletes groups that have no members, and their offsets.
     Delete {
+        /// The groups' names.
         #[arg(required = true, value_name = "GROUP")]
         groups: Vec<String>,
         #[command(flatten)]
@@ -51,6 +55,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Reset {
+    /// The group's name.
     group: String,
     /// Where the group goes on from. A place outside a log becomes its nearer end.
     #[arg(long, value_name = "POSITION", allow_hyphen_values = true)]

@@ -52,6 +52,7 @@ enum Command {
     },
     /// Shows a topic's partitions, replicas, offsets and settings.
     Describe {
+        /// The topic's name.
         topic: String,
         /// Include the settings that the topic does not set itself.
         #[arg(long)]
@@ -63,6 +64,7 @@ enum Command {
     AddPartitions(Grow),
     /// Deletes topics and all their records.
     Delete {
+        /// The topics' names.
         #[arg(required = true, value_name = "TOPIC")]
         topics: Vec<String>,
         #[command(flatten)]
@@ -72,6 +74,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Create {
+    /// The topics' names.
     #[arg(required = true, value_name = "TOPIC")]
     topics: Vec<String>,
     /// Partitions of each topic [default: the cluster's num.partitions]
@@ -90,6 +93,7 @@ struct Create {
 
 #[derive(clap::Args)]
 struct Alter {
+    /// The topic's name.
     topic: String,
     /// A setting to give the topic. May be repeated.
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
@@ -104,6 +108,7 @@ struct Alter {
 
 #[derive(clap::Args)]
 struct Grow {
+    /// The topic's name.
     topic: String,
     /// How many to add.
     #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(i32).range(1..))]

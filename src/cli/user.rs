@@ -41,6 +41,7 @@ enum Command {
     List,
     /// Deletes users. Their ACLs stay.
     Delete {
+        /// The users' names.
         #[arg(required = true, value_name = "USER")]
         users: Vec<String>,
         #[command(flatten)]
@@ -50,6 +51,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Create {
+    /// The user's name, without `User:`.
     user: String,
     /// A file whose one line is the password.
     #[arg(long, value_name = "FILE")]

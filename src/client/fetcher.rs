@@ -102,6 +102,10 @@ impl Fetcher {
     /// Waits a moment for records. It fails once a partition has been failing for the timeout.
     pub fn poll(&mut self) -> Result<Vec<Event>, ClientError> {
         if Instant::now() >= self.refresh_at {
+            // The broker that gave the metadata may be cut off from its cluster.
+            if self.cursors.values().any(|it| it.failing_since.is_some()) {
+                self.client.turn_to_next_broker();
+            }
             match self.client.refresh(&mut self.metadata) {
                 Err(error) if !error.is_retriable() => return Err(error),
                 _ => self.refresh_at = Instant::now() + REFRESH_INTERVAL,
@@ -254,8 +258,7 @@ impl Fetcher {
         error: ClientError,
     ) -> Result<(), ClientError> {
         self.links.connections.remove(address);
-        // The broker that gives the metadata may be the one that failed.
-        self.client.turn_to_next_broker();
+
         self.back_off(asked.keys(), error)
     }
 

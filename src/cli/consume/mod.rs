@@ -40,6 +40,7 @@ const OUTPUT_BYTES: usize = 256 << 10;
 #[derive(clap::Args)]
 #[command(after_help = format!("{POSITIONS}\n\n{FIELDS}\n\n{EXAMPLES}"))]
 pub struct Args {
+    /// The topics to read.
     #[arg(required = true, value_name = "TOPIC")]
     topics: Vec<String>,
     /// Where to start in each partition. A group's committed offsets come first.

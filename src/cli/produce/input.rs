@@ -81,6 +81,12 @@ impl<'a, R: Read> Input<'a, R> {
     #[inline]
     pub fn cut(&mut self, read: usize, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let bytes = &self.buffer[..self.filled + read];
+        if read == 0 && self.is_text && self.count == 0 {
+            ensure!(
+                !bytes.trim_ascii().contains(&b'\r'),
+                "its lines end in CR alone; give --delimiter '\\r'"
+            );
+        }
         let mut take = |mut record: &[u8]| {
             if self.is_text {
                 if self.count == 0 {

@@ -38,6 +38,7 @@ type Text = Box<[u8]>;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// The topic, which must exist.
     topic: String,
     /// Files to send in turn. '-' is standard input.
     #[arg(value_name = "FILE", default_value = "-")]
@@ -185,14 +186,14 @@ impl Args {
         input.cut(read, |record| {
             let (key, value) = match &key_end {
                 None => (key, record),
-                Some(_) if record.is_empty() => return Ok(()),
-                Some(key_end) => {
-                    let end = key_end.find(record).context("it has no key delimiter")?;
-                    (
+                Some(key_end) => match key_end.find(record) {
+                    Some(end) => (
                         Some(&record[..end]),
                         &record[end + key_end.needle().len()..],
-                    )
-                }
+                    ),
+                    None if record.trim_ascii().is_empty() => return Ok(()),
+                    None => bail!("it has no key delimiter"),
+                },
             };
             let is_null = self.tombstones && value.is_empty();
             Ok(producer.push(timestamp, key, (!is_null).then_some(value))?)

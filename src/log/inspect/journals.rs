@@ -11,13 +11,15 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::{Finding, name_of};
-use crate::log::journal::{CHUNK_BYTES, DELETIONS, FILE_HEADER_BYTES, FILE_SUFFIX, chunk_ranges};
+use crate::log::journal::{
+    CHUNK_BYTES, DELETIONS, ENTRY_HEADER_BYTES, FILE_HEADER_BYTES, FILE_SUFFIX, chunk_ranges,
+};
 use crate::log::replay::{deleted_topics, next_entry, parse_head, salt_of};
 use crate::log::{JournalEntry, RecoveryError};
 use crate::metadata::PartitionId;
 
 /// From an entry's start to its batch's magic, which is always this.
-const MAGIC_AT: usize = crate::log::journal::ENTRY_HEADER_BYTES + 16;
+const MAGIC_AT: usize = ENTRY_HEADER_BYTES + 16;
 const MAGIC: u8 = 2;
 
 pub struct Placed {

@@ -10,18 +10,18 @@ use crate::support::{files, wait_until};
 
 const VALUE_BYTES: usize = 10_000;
 
-fn verify(path: &Path) -> Value {
+pub fn verify(path: &Path) -> Value {
     Cli::offline().json(&format!("log verify {}", path.display()))
 }
 
-fn dump(path: &Path, options: &str, kind: &str) -> Value {
+pub fn dump(path: &Path, options: &str, kind: &str) -> Value {
     let lines = Cli::offline().json_lines(&format!("log dump {} {options}", path.display()));
     lines.into_iter().filter(|it| it["kind"] == kind).collect()
 }
 
 /// Changes a file, expects both commands to name the place, and puts the file back.
 #[track_caller]
-fn assert_found(target: &Path, file: &Path, change: impl FnOnce(&mut Vec<u8>), place: &str) {
+pub fn assert_found(target: &Path, file: &Path, change: impl FnOnce(&mut Vec<u8>), place: &str) {
     let original = fs::read(file).unwrap();
     let mut changed = original.clone();
     change(&mut changed);

@@ -6,6 +6,7 @@ mod logs;
 mod records;
 mod security;
 mod topics;
+mod transactions;
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Write};
@@ -192,6 +193,7 @@ fn the_commands_work_on_kafka() {
     records::positions(&broker);
     groups::lag_and_resets(&broker);
     security::acls(&broker);
+    transactions::only_committed_records(&broker);
     cluster::one_broker(&broker);
 }
 

@@ -22,7 +22,7 @@ pub fn round_trips(broker: &Broker) {
 
     cli.feed(
         "produce small -K : -H a=1 -H b= --tombstones",
-        "\u{feff}k:v:w\r\n\r\ngone:\r\n",
+        "\u{feff}k:v:w\r\n \r\ngone:\r\n",
     );
     cli.feed(r"produce small -d \xff\0 -k fixed", b"\x80\r\n\xff\0");
     cli.feed("produce small --whole-file", "one\ntwo\n");
@@ -130,6 +130,7 @@ fn bad_input_stops_the_producer_after_the_records_before_it() {
     keyless.failure("record 2 of standard input: it has no key delimiter (1 record acknowledged)");
     cli.run("produce plain", b"\xff\xfea\0\n\0")
         .failure("UTF-16");
+    cli.run("produce plain", b"a\rb\r").failure("CR alone");
     cli.run("produce plain", &vec![b'x'; 65 * MIB])
         .failure("it is longer than");
     assert_eq!(cli.ok("consume plain -e"), "1\n");
