@@ -193,6 +193,7 @@ fn the_commands_work_on_kafka() {
     records::positions(&broker);
     groups::lag_and_resets(&broker);
     security::acls(&broker);
+    security::users(&broker);
     transactions::only_committed_records(&broker);
     cluster::one_broker(&broker);
 }

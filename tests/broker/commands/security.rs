@@ -1,13 +1,52 @@
+use std::fs;
+use std::io::Write;
+use std::time::Duration;
+
 use serde_json::json;
 
-use super::{Cli, column};
+use super::{Cli, column, lines};
 use crate::support::broker::Broker;
-use crate::support::wait_until;
+use crate::support::certs::Authority;
+use crate::support::client::Client;
+use crate::support::port::Port;
+use crate::support::sasl::{self, SCRAM};
+use crate::support::{acls, wait_until};
 
-pub const AUTHORIZER: [&str; 2] = [
-    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-    "super.users=User:ANONYMOUS",
-];
+pub const AUTHORIZER: [&str; 2] = [acls::AUTHORIZER, "super.users=User:ANONYMOUS"];
+
+pub fn users(broker: &Broker) {
+    let cli = Cli::of(broker);
+    let await_mechanisms = |expected: &[&str]| {
+        wait_until("the users", || {
+            column(&cli.json("user list"), "mechanism") == json!(expected)
+        });
+    };
+    cli.feed("user create billing --iterations 5000", "first\n");
+    await_mechanisms(&SCRAM);
+    let listed = json!({"user": "billing", "mechanism": SCRAM[0], "iterations": 5000});
+    assert_eq!(cli.json("user list")[0], listed);
+    cli.fails("user create billing", "already exists");
+    for (input, cause) in [
+        ("", "no password"),
+        ("a\nb\n", "more than one line"),
+        ("a \n", "a space"),
+    ] {
+        cli.run("user create other", input.as_bytes())
+            .failure(cause);
+    }
+    cli.feed(
+        "user create billing --replace --mechanism scram-sha-512",
+        "second",
+    );
+    await_mechanisms(&SCRAM[1..]);
+    cli.fails("user delete billing", "no terminal to ask on");
+    cli.fails(
+        "user delete billing other --yes",
+        "\"other\" does not exist",
+    );
+    cli.ok("user delete billing --yes");
+    await_mechanisms(&[]);
+}
 
 pub fn acls(broker: &Broker) {
     let cli = Cli::of(broker);
@@ -54,4 +93,96 @@ fn acls_are_created_listed_and_deleted() {
 fn a_broker_without_an_authorizer_says_so() {
     let broker = Broker::new(1).started();
     Cli::of(&broker).fails("acl list", "SecurityDisabled");
+}
+
+#[test]
+fn users_are_created_listed_and_deleted() {
+    users(&Broker::new(1).started());
+}
+
+/// With a second listener, at `port`, that asks for a login.
+fn with_logins(protocol: &str, port: &Port) -> Broker {
+    Broker::new(1).with(&AUTHORIZER).with(&[
+        &format!(
+            "listeners=PLAINTEXT://127.0.0.1:0,{protocol}://{}",
+            port.address()
+        ),
+        &format!("sasl.enabled.mechanisms={}", SCRAM.join(",")),
+    ])
+}
+
+#[test]
+fn a_password_from_a_file_or_a_prompt_logs_in() {
+    let port = Port::reserve();
+    let broker = with_logins("SASL_PLAINTEXT", &port).started();
+    let (cli, file) = (Cli::of(&broker), broker.home().join("password"));
+    fs::write(
+        &file,
+        format!("\u{feff}{}\r\n\r\n", sasl::password("billing")),
+    )
+    .unwrap();
+    cli.ok(&format!(
+        "user create billing --password-file {}",
+        file.display()
+    ));
+    let password = sasl::password("admin");
+    let dialogue = [("Password: ", &*password), ("Again: ", &password)];
+    let shown = cli.on_a_terminal("user create admin", &dialogue).success();
+    assert!(!shown.contains(&password), "{shown}");
+    for (mechanism, user) in SCRAM.into_iter().zip(["billing", "admin"]) {
+        Client::connect(port.address()).log_in(mechanism, user);
+    }
+}
+
+#[test]
+fn the_least_rights_are_enough_over_tls_and_past_the_end_of_a_session() {
+    let (port, authority) = (Port::reserve(), Authority::new("shop"));
+    let mut broker = with_logins("SASL_SSL", &port).with(&["connections.max.reauth.ms=1000"]);
+    authority
+        .broker_settings()
+        .iter()
+        .for_each(|it| broker.set(it));
+    broker.start();
+    let admin = Cli::of(&broker);
+    let as_user = |user| {
+        let file = authority
+            .client_properties(None)
+            .replace("=SSL", "=SASL_SSL")
+            + &sasl::client_properties(SCRAM[0], user)
+            + &format!("bootstrap.servers={}", port.address());
+        let file = authority.write("properties", &file).display().to_string();
+        Cli(vec!["--command-config".to_owned(), file])
+    };
+    let (writer, reader) = (as_user("orders-service"), as_user("billing"));
+    writer.fails("topic list", "SaslAuthenticationFailed");
+    for user in ["orders-service", "billing"] {
+        admin.feed(
+            &format!("user create {user} --mechanism {}", SCRAM[0]),
+            sasl::password(user),
+        );
+    }
+    admin.ok("topic create orders -p 1");
+    admin.ok("acl create --principal orders-service --producer --topic orders");
+    admin.ok("acl create --principal billing --consumer --topic orders --group billing");
+
+    let (mut consumer, _) = reader.start("consume orders -g billing -n 100001");
+    let (mut producer, mut pipe) = writer.start("produce orders");
+    writeln!(pipe, "0").unwrap();
+    wait_until("the first record", || consumer.stdout() == lines(0..1));
+    std::thread::sleep(Duration::from_millis(1100));
+    pipe.write_all(lines(1..100_001).as_bytes()).unwrap();
+    drop(pipe);
+    producer.succeed();
+    consumer.succeed();
+    assert!(consumer.stdout() == lines(0..100_001));
+    assert_eq!(reader.json("group describe billing")["total_lag"], 0);
+    assert_eq!(
+        reader.json("topic describe orders")["partitions"][0]["end_offset"],
+        100_001
+    );
+    reader
+        .run("produce orders", b"forged")
+        .failure("AuthorizationFailed");
+    writer.fails("consume orders", "TopicAuthorizationFailed");
+    writer.fails("topic delete orders --yes", "TopicAuthorizationFailed");
 }
