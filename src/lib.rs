@@ -1,6 +1,7 @@
 //! Tailrace: a Kafka broker. docs/architecture.md maps the modules.
 
 pub mod access;
+pub mod admin;
 pub mod api;
 pub mod broker;
 pub mod calls;
@@ -15,7 +16,9 @@ pub mod group;
 pub mod io;
 pub mod loadgen;
 pub mod log;
+pub mod logging;
 pub mod metadata;
+pub mod metrics;
 pub mod net;
 pub mod peer;
 pub mod protocol;

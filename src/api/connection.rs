@@ -176,6 +176,7 @@ impl Connection<'_> {
         }
         self.finish_produces().await?;
         self.send().await?;
+        let read_at = self.node.shard.io.now();
         // These may wait for minutes, and must not keep producers from the budget meanwhile.
         let may_park = matches!(
             header.key,
@@ -191,6 +192,7 @@ impl Connection<'_> {
             return Box::pin(self.handle_sasl(header, bytes)).await;
         }
         let handled = self.handle_alone(header, bytes, quota).await;
+        self.node.shard.note_answered(header.key, read_at);
         handled.with_context(describe)
     }
 

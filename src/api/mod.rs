@@ -56,6 +56,7 @@ mod offset_for_leader_epoch;
 mod produce;
 mod produce_verification;
 mod recompression;
+mod relay;
 mod rules;
 mod sync_group;
 mod table;
@@ -71,7 +72,8 @@ use std::rc::Rc;
 use kafka_protocol::protocol::StrBytes;
 
 pub use connection::serve;
-pub use login::{LoggedIn, Logins, Presented, check_login};
+pub use login::{CONSOLE, LoggedIn, Logins, Presented, check_login};
+pub use relay::Relayed;
 
 use crate::access::Caller;
 use crate::cluster::ClusterHandle;
@@ -88,7 +90,7 @@ pub struct Node {
     pub cluster_id: ClusterId,
     /// Where clients are told to connect.
     pub endpoints: Endpoints,
-    data_dirs: Vec<PathBuf>,
+    pub data_dirs: Vec<PathBuf>,
     /// For requests that are being read or handled.
     requests: Rc<Budget>,
     /// For responses that their clients are slow to take.

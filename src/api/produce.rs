@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use bytes::Bytes;
@@ -39,6 +39,7 @@ const RECORD_ERRORS_PER_REQUEST_MAX: usize = 1000;
 /// A request whose appends have all been started, in order.
 pub(super) struct Pending {
     header: RequestHeader,
+    read_at: Instant,
     wants_response: bool,
     topics: Vec<(TopicKey, usize)>,
     partitions: Vec<Produced>,
@@ -81,6 +82,7 @@ impl Producer {
         request: ProduceRequest,
         permit: Option<Permit>,
     ) -> Pending {
+        let read_at = node.shard.io.now();
         self.rule.begin(&node.shard, caller, &request);
         let ProduceRequest {
             acks,
@@ -168,6 +170,7 @@ impl Producer {
             .boxed_local();
         Pending {
             header,
+            read_at,
             wants_response: acks != 0,
             topics,
             partitions,
@@ -378,6 +381,10 @@ impl Pending {
                 Err(error) => partition.error = Some(explained(error.code(), error)),
             }
         }
+        for error in self.partitions.iter().filter_map(|it| it.error.as_ref()) {
+            (shard.metrics).on_partition_error(self.header.key, error.code);
+        }
+        shard.note_answered(self.header.key, self.read_at);
         if self.header.version >= LEADER_HINTS_FROM {
             let topics = self
                 .topics

@@ -96,7 +96,9 @@ async fn accept(mesh: &Mesh, index: usize, settings: &Arc<ListenerConfig>, bound
                         listener,
                         certificate_name,
                     };
-                    api::serve(node, accepted).await;
+                    node.shard.metrics.on_connection_opened();
+                    api::serve(node.clone(), accepted).await;
+                    node.shard.metrics.on_connection_closed();
                     socket.say_goodbye(mesh.io());
                 }
                 let leave = move |seats: Rc<RefCell<Seats>>| seats.borrow_mut().leave(seat);

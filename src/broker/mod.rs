@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
+use crate::admin;
 use crate::api::{Logins, Node};
 use crate::cluster::{Cluster, ClusterHandle, Host, Identity, Running};
 use crate::config::Config;
@@ -42,6 +43,8 @@ pub struct Parts {
     pub io: Io,
     /// Of shards that have joined the mesh, and have nothing else yet.
     pub mailboxes: Mailboxes,
+    /// Told when the broker serves.
+    pub stage: Arc<admin::Stage>,
     pub config: Arc<Config>,
     pub store: Rc<dyn Store>,
     pub dirs: Dirs,
@@ -118,6 +121,7 @@ impl Broker {
                     replication::install(&shard, credentials);
                 }
                 (shard.io).spawn(pass_on_proposals(shard.clone(), handle.clone()));
+                admin::install(&shard);
                 Node::install(shard, handle, cluster_id, endpoints, dirs);
             }
         });
@@ -131,6 +135,7 @@ impl Broker {
         }
         let peers = parts.replication.map(|listener| listener.socket);
         let running = cluster.start(host.clone(), identity, peers).await?;
+        parts.stage.on_started(shards.mailboxes().clone());
         let addresses = (config.listeners.iter().zip(&parts.clients))
             .map(|(settings, bound)| format!("{} ({})", bound.address, settings.name));
         let addresses = addresses.collect::<Vec<_>>().join(", ");

@@ -21,9 +21,9 @@ use crate::cluster::OpenError;
 use crate::config::{Config, Endpoint, TlsConfig};
 use crate::datadir::{DataDirs, Home, STAMP_FILE};
 use crate::metadata::ClusterId;
-use crate::runtime;
 use crate::store::{MirroredStore, Store, ZooKeeperStore};
 use crate::tls::Keys;
+use crate::{admin, logging, runtime};
 
 /// Shares of the process's file descriptors. The rest is for other brokers, and for files that
 /// are open briefly.
@@ -56,7 +56,7 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
         bind(&listener.bind, buffers, keys)
             .with_context(|| format!("cannot listen on {}", listener.bind))
     });
-    let clients = clients.collect::<anyhow::Result<_>>()?;
+    let clients = clients.collect::<anyhow::Result<Vec<_>>>()?;
     let replication = config.cluster.as_ref().map(|cluster| {
         let endpoint = &cluster.replication_listener;
         let keys = watch(cluster.tls.as_ref(), "the replication listener")?;
@@ -64,6 +64,8 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
             .with_context(|| format!("cannot listen on {endpoint} (replication.listener)"))
     });
     let replication = replication.transpose()?;
+    let keys: Vec<_> = clients.iter().map(|it| it.keys.clone()).collect();
+    let stage = admin::start(&config, &keys)?;
     let mailboxes = runtime::start(&config.shards)?;
     let (locks, store) = open_store(&config)?;
     let (dirs, stamped) = (describe(&config, &locks), locks.cluster_id());
@@ -79,6 +81,7 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
         let parts = Parts {
             io,
             mailboxes,
+            stage: stage.clone(),
             store: store.clone(),
             dirs,
             stamped,
@@ -98,7 +101,9 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
                         None | Some(OpenError::Duplicate { .. }) => error,
                         Some(_) => error.context(refusal),
                     })?;
-            tracing::info!("stopping on {}", stop_signal.await?);
+            let signal = stop_signal.await?;
+            tracing::info!("stopping on {signal}");
+            stage.on_stopping();
             broker.stop().await
         };
         let served = served.await;
@@ -118,6 +123,7 @@ fn catch_stop_signal(uses_data: Arc<AtomicBool>) -> io::Result<oneshot::Receiver
         let signal = signals.wait().expect("both are valid signals");
         if !uses_data.load(SeqCst) {
             tracing::info!("stopped on {signal}");
+            logging::flush();
             std::process::exit(0);
         }
         // The receiver is gone if the start has failed.

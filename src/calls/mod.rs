@@ -35,6 +35,9 @@ const CALLS_MAX: usize = 16_384;
 pub enum Kind {
     Markers = 1,
     Enlist = 2,
+    Inspect = 16,
+    Vitals = 17,
+    Relayed = 18,
 }
 
 pub trait Call: Wire + 'static {

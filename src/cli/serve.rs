@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use anyhow::Context;
 
-use crate::broker;
 use crate::config::{Config, ConfigError};
+use crate::{broker, logging};
 
 /// A broker's settings.
 #[derive(clap::Args)]
@@ -32,23 +30,21 @@ impl Settings {
 
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
     let config = settings.load()?;
-    // A closed standard error must not bring the broker down.
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let levels = Targets::new()
-        .with_target(env!("CARGO_CRATE_NAME"), Level::INFO)
-        .with_default(Level::WARN);
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(levels)
-        .init();
+    logging::start(&config.logging).context("cannot start the log")?;
     if !config.ignored.is_empty() {
         tracing::info!(
             "these settings have no effect in Tailrace: {}",
             config.ignored.join(", ")
         );
     }
-    broker::serve(config)
+    let is_json = config.logging.is_json;
+    let served = broker::serve(config);
+    // Whatever reads that log expects every line to be JSON.
+    if is_json && let Err(error) = &served {
+        tracing::error!("{error:#}");
+        logging::flush();
+        std::process::exit(1);
+    }
+    logging::flush();
+    served
 }

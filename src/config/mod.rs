@@ -2,6 +2,7 @@
 //! changed.
 
 mod access;
+mod admin;
 mod client;
 mod client_sasl;
 mod cluster;
@@ -37,6 +38,7 @@ use std::time::Duration;
 pub use crate::metadata::Endpoint;
 use crate::metadata::{BrokerId, DirectoryId};
 pub use access::AccessConfig;
+pub use admin::{AdminConfig, LoggingConfig};
 pub use client::ClientConfig;
 pub use client_sasl::{ClientSasl, TokenSource};
 pub use cluster::{CHROOT_BYTES_MAX, ClusterConfig};
@@ -119,6 +121,8 @@ pub struct Config {
     pub request_time_max: Duration,
     pub connection_idle: Duration,
     pub producer_id_expiration: Duration,
+    pub admin: AdminConfig,
+    pub logging: LoggingConfig,
     pub offsets_topic: InternalTopicConfig,
     pub group: GroupConfig,
     pub access: Arc<AccessConfig>,
@@ -216,6 +220,8 @@ impl Config {
             request_time_max: millis("socket.request.max.ms"),
             connection_idle: millis("connections.max.idle.ms"),
             producer_id_expiration: millis("producer.id.expiration.ms"),
+            admin: admin::read(sources)?,
+            logging: admin::read_logging(sources),
             offsets_topic: InternalTopicConfig {
                 num_partitions: int("offsets.topic.num.partitions") as i32,
                 replication_factor: int("offsets.topic.replication.factor") as i16,

@@ -185,6 +185,11 @@ pub(super) static SETTINGS: &[Setting] = &[
     broker(&["allow.everyone.if.no.acl.found"], Bool, "false"),
     broker(&["audit.log.file"], Text, ""),
 
+    broker(&["admin.listener"], Text, "127.0.0.1:9644"),
+    broker(&["admin.allowed.hosts"], Text, ""),
+    broker(&["logging.format"], Choice(&["text", "json"]), "text"),
+    broker(&["logging.level"], Choice(&["error", "warn", "info", "debug"]), "info"),
+
     broker(&["shard.cpus"], Text, ""),
     broker(&["shard.memory.bytes"], Int(MIB, 1 << 40), "268435456"),
     broker(&["shard.journal.bytes"], Int(4 * MIB, 4096 * MIB), "268435456"),

@@ -110,7 +110,7 @@ impl Host<GroupMachine> {
 }
 
 pub struct GroupMachine {
-    groups: Groups,
+    pub groups: Groups,
     /// The last request's. A commit's records are appended in the event that it arrives in.
     guard: Option<Guard>,
 }

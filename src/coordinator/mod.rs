@@ -5,6 +5,7 @@
 //! are read from the log when one is first asked for in a leader epoch, or when offsets are next
 //! checked for expiry. Transactions are read at once, since nobody may ever ask for an open one.
 
+mod census;
 mod enlist;
 mod groups;
 mod host;

@@ -35,7 +35,7 @@ use kafka_protocol::protocol::StrBytes;
 
 pub use consumer::Pattern;
 pub use deadlines::Deadlines;
-pub use groups::{Filter, Groups};
+pub use groups::{Census, Filter, Groups};
 use membership::Usage;
 pub use message::{
     Client, Commit, ConsumerHeartbeat, Delete, Describe, DescribeConsumer, Effects, Exchange,

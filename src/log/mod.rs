@@ -13,6 +13,7 @@
 //! Apart from those, it is *stored* once it is in the segment file and *synced* once that file is.
 
 mod aborts;
+mod age;
 mod append;
 mod checkpoint;
 mod cleaner;

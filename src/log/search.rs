@@ -144,7 +144,7 @@ impl Log {
     }
 }
 
-fn find_record(
+pub(super) fn find_record(
     header: &BatchHeader,
     body: &[u8],
     mut is_wanted: impl FnMut(&TimedOffset) -> bool,

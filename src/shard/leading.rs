@@ -95,6 +95,9 @@ impl Partition {
         if self.was_refused_room.get() || self.log.settled_offset() < self.log.log_end().offset {
             self.start_ticking();
         }
+        if appended.is_ok() && !header.is_control() {
+            (self.shard.metrics).on_appended(self.id.topic, header.record_count(), header.size());
+        }
         appended.map(|appended| Receipt {
             base_offset: appended.base_offset,
             append_time_ms: match is_stamped {

@@ -17,7 +17,9 @@ mod transactions;
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
+use kafka_protocol::messages::ApiKey;
 use rustc_hash::FxHashMap;
 
 pub use error::{PartitionError, log_error_code};
@@ -35,12 +37,14 @@ use crate::log::{Log, LogError, Storage};
 use crate::metadata::{
     BrokerEpoch, IsrProposal, Members, PartitionId, Quotas, StoredSettings, TopicId,
 };
+use crate::metrics::ShardMetrics;
 
 pub struct Shard {
     pub io: Io,
     pub mesh: Mesh,
     pub config: Arc<Config>,
     pub storage: Rc<Storage>,
+    pub metrics: ShardMetrics,
     routes: RefCell<Routes>,
     partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     watchers: fetch::Watchers,
@@ -65,6 +69,7 @@ impl Shard {
             mesh: mesh.clone(),
             config,
             storage,
+            metrics: ShardMetrics::default(),
             routes: RefCell::default(),
             partitions: RefCell::default(),
             watchers: fetch::Watchers::default(),
@@ -151,6 +156,7 @@ impl Shard {
     /// Adds or replaces a topic, and gives this shard's replicas of it their settings and states.
     pub fn add_route(&self, route: Arc<Route>) {
         self.routes.borrow_mut().insert(route.clone());
+        self.metrics.add_topic(route.topic.id);
         let throttled = Side::BOTH
             .map(|side| ThrottledReplicas::of(&route.topic.overrides, side, self.config.node_id));
         for (id, state) in route.topic.partition_ids().zip(&route.topic.partitions) {
@@ -166,6 +172,12 @@ impl Shard {
                 }
             }
         }
+    }
+
+    /// Reads the clock, since most requests are answered in the turn that reads them.
+    pub fn note_answered(&self, api: ApiKey, read_at: Instant) {
+        let now = self.io.driver().now();
+        self.metrics.on_answered(api, now - read_at);
     }
 
     pub async fn next_isr_proposals(&self) -> Vec<IsrProposal> {
@@ -187,6 +199,7 @@ impl Shard {
 
     pub fn remove_route(&self, id: TopicId) {
         self.routes.borrow_mut().remove(id);
+        self.metrics.remove_topic(id);
     }
 
     /// `None` unless this shard owns it.

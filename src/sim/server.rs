@@ -97,6 +97,7 @@ impl Server {
         let parts = Parts {
             io: io.clone(),
             mailboxes,
+            stage: Arc::default(),
             store: ensemble.connect(&process),
             dirs: Dirs {
                 paths: config.log_dirs.clone(),

@@ -10,14 +10,15 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["sim", "tune"],
     &["broker", "runtime", "loadgen"],
+    &["admin"],
     &["api"],
     &["cluster", "coordinator", "replication"],
     &["calls"],
     &["shard", "store", "datadir", "peer"],
     &["log", "net", "client"],
-    &["access", "tls"],
+    &["access", "tls", "logging"],
     &["security", "replica", "controller", "group", "txn"],
-    &["config"],
+    &["config", "metrics"],
     &["protocol", "records", "metadata", "io"],
 ];
 /// Imports within a row, which go one way only.

@@ -14,7 +14,7 @@ use crate::security::scram;
 use crate::security::users::check_plain;
 
 /// Stands for the listener in the audit log.
-const CONSOLE: &str = "console";
+pub const CONSOLE: &str = "console";
 
 pub enum Presented {
     Password {

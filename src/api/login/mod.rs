@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use zeroize::Zeroizing;
 
-pub use direct::{LoggedIn, Presented, check_login};
+pub use direct::{CONSOLE, LoggedIn, Presented, check_login};
 pub(super) use exchange::Session;
 
 use crate::cluster::ClusterHandle;

@@ -157,6 +157,7 @@ impl Connection<'_> {
         self.finish_produces().await?;
         let time = until.saturating_duration_since(io.now());
         self.out.set_throttle_time(&header, time);
+        shard.metrics.on_throttled(time);
         // A response with records could pin the journal, so it is not held back.
         let delays = header.ignores_throttle_time() && !self.out.has_records();
         if delays && !(throttle.wait(shard, user, until.min(io.now() + HOLD_MAX))).await {

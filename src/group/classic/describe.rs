@@ -22,6 +22,10 @@ impl Classic {
         self.phase == Phase::Empty
     }
 
+    pub fn member_count(&self) -> usize {
+        self.roster.len()
+    }
+
     pub fn generation(&self) -> i32 {
         self.generation
     }

@@ -1,6 +1,7 @@
 //! The table of groups: routes each event to its group, and keeps the queue of unfinished writes,
 //! the deadlines and the count of bytes held.
 
+mod census;
 mod deleted_topics;
 mod inspect;
 mod removal;
@@ -15,6 +16,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use slab::Slab;
 
+pub use self::census::Census;
 pub use self::inspect::Filter;
 use super::consumer::Records;
 use super::deadlines::Deadlines;

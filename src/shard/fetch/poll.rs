@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
 
 use super::owner::{ReadOrder, read_all};
 use super::set::{FetchSet, Found};
@@ -206,6 +207,13 @@ impl FetchSet {
                 _ => limit,
             });
             bytes += records.len();
+            match (offsets, slot.place) {
+                (Err(error), _) => self.shard.metrics.on_partition_error(ApiKey::Fetch, error),
+                (_, Some((_, id))) if !records.is_empty() => {
+                    self.shard.metrics.on_fetched(id.topic, records.len());
+                }
+                _ => {}
+            }
             if records.is_empty() {
                 aborted.clear();
             } else {
