@@ -1,6 +1,6 @@
 """Measurements of work other than a steady load, by name."""
 
-from . import commits, compaction, files, group, partitions, quota
+from . import commits, compaction, files, group, partitions, quota, scrape
 
 JOBS = {
     "commits": commits.JOB,
@@ -9,4 +9,5 @@ JOBS = {
     "group": group.JOB,
     "partitions": partitions.JOB,
     "quota": quota.JOB,
+    "scrape": scrape.JOB,
 }

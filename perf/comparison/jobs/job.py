@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import brokers
 from ..cluster import Cluster
 from ..generator import Generator
-from ..host import Figures, flags, output_of, progress, scratch_in
+from ..host import CompareError, Figures, flags, output_of, progress, scratch_in
 from ..rounds import Measured, Method
 from ..workload import Workload
 
@@ -46,9 +46,12 @@ class Job:
     settings: dict[str, str]
     # Whether a round leaves so much behind that the next needs a new broker.
     is_large: bool = False
+    servers: tuple[str, ...] = ("kafka", "tailrace")
 
     def measure(self, method: Method, root: Path) -> dict[str, Measured]:
-        measured = {name: Measured() for name in method.settings}
+        measured = {name: Measured() for name in method.settings if name in self.servers}
+        if not measured:
+            raise CompareError(f"this job runs only on {' and '.join(self.servers)}")
 
         def take_round(bench: Bench) -> None:
             bench.sync()
