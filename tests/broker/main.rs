@@ -23,6 +23,7 @@ mod layers;
 mod logins;
 mod logs;
 mod members;
+mod monitoring;
 mod produce;
 mod quotas;
 mod security_page;

@@ -124,6 +124,12 @@ impl Authority {
 
     /// A client that trusts this authority. The handshake happens with its first request.
     pub fn connect(&self, address: SocketAddr, identity: Option<&Identity>) -> Client {
+        let mut client = Client::connect(address);
+        client.tls = Some(Box::new(self.session(address, identity)));
+        client
+    }
+
+    pub fn session(&self, address: SocketAddr, identity: Option<&Identity>) -> ClientConnection {
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
         let builder = ClientConfig::builder_with_provider(default_provider().into())
@@ -137,9 +143,6 @@ impl Authority {
                 (builder.with_client_auth_cert(vec![identity.certificate()], key)).unwrap()
             }
         };
-        let mut client = Client::connect(address);
-        let session = ClientConnection::new(Arc::new(config), address.ip().into());
-        client.tls = Some(Box::new(session.unwrap()));
-        client
+        ClientConnection::new(Arc::new(config), address.ip().into()).unwrap()
     }
 }

@@ -1,6 +1,8 @@
 const { configs } = require("@eslint/js");
+const globals = require("globals");
 
 module.exports = [
   configs.recommended,
-  { languageOptions: { sourceType: "commonjs", globals: { console: "readonly", process: "readonly" } } },
+  { files: ["tests/**"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
+  { files: ["src/**"], languageOptions: { sourceType: "module", globals: globals.browser } },
 ];
