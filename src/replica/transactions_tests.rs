@@ -193,7 +193,7 @@ fn a_truncation_gives_the_transactions_that_the_shorter_log_had() {
 
         let mut stored = Vec::new();
         log.producers.encode(&mut stored);
-        for then in past {
+        for then in &past {
             let mut cut = Partition {
                 producers: Producers::decode(&mut &stored[..]).unwrap(),
                 ..then.clone()
@@ -203,7 +203,14 @@ fn a_truncation_gives_the_transactions_that_the_shorter_log_had() {
             assert!((0..then.end).all(|it| cut.stable(it) <= then.stable(it)));
             for (id, producer) in then.producers.list() {
                 let (epoch, sequence) = (producer.epoch, producer.last_sequence() + 1);
-                assert_eq!(cut.produce(id, epoch, sequence), Ok(()), "seed {seed}");
+                // No client has more than five batches that a truncation could take.
+                let later = past[then.end as usize..]
+                    .iter()
+                    .flat_map(|it| it.producers.list());
+                let mut later = later.filter(|it| (it.0, it.1.epoch) == (id, epoch));
+                if later.all(|it| it.1.last_sequence() < sequence + 5) {
+                    assert_eq!(cut.produce(id, epoch, sequence), Ok(()), "seed {seed}");
+                }
                 assert_eq!(cut.mark(abort(id, epoch + 1), true), Ok(()), "seed {seed}");
             }
         }

@@ -181,7 +181,9 @@ impl Sim {
                     .filter(|it| !Clients::is_left_alone(&it.name))
                     .collect();
                 match (world.pick(&topics), fault) {
-                    (Some(topic), Fault::RecreateTopic) => self.clients.recreate(&topic),
+                    (Some(topic), Fault::RecreateTopic) if self.clients.may_delete(&topic.name) => {
+                        self.clients.recreate(&topic)
+                    }
                     (Some(topic), _) if topic.partitions.len() < 3 => self.clients.grow(&topic),
                     _ => {}
                 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::clients::Plan;
 use super::faults::Fault;
 use super::world::Weather;
 
@@ -39,6 +40,11 @@ pub struct Load {
     /// One more, which uses acks=1 and never retries.
     pub has_careless_producer: bool,
     pub commits_offsets: bool,
+    /// For each transactional producer, whether it uses transaction version 2.
+    pub transactors: Vec<bool>,
+    /// Each transaction follows one of them.
+    pub plans: Vec<Plan>,
+    pub transaction_timeout: Duration,
     /// Of a thousand batches. Some of them are too large for the journal.
     pub large_batches: u32,
     pub pause_max_ms: u64,
@@ -68,6 +74,9 @@ impl Profile {
                 producers: 2,
                 has_careless_producer: false,
                 commits_offsets: false,
+                transactors: Vec::new(),
+                plans: Vec::new(),
+                transaction_timeout: Duration::from_secs(10),
                 large_batches: 0,
                 pause_max_ms: 200,
                 request_timeout: Duration::from_secs(1),
@@ -119,13 +128,27 @@ impl Profile {
             faults,
             fault_count: rng.usize(4..20),
         };
+        let profile = match rng.bool() {
+            true => profile.transacting(seed),
+            false => profile,
+        };
         match rng.u8(..5) {
             0 => profile.compacting(seed),
             _ => profile,
         }
     }
 
-    /// Makes every topic a compacted one, and the offsets topic roll.
+    /// Adds transactional producers, and `read_committed` consumers.
+    pub fn transacting(mut self, seed: u64) -> Profile {
+        let rng = &mut Rng::with_seed(seed.rotate_left(32) ^ 1);
+        let load = &mut self.load;
+        load.transactors = (0..rng.u8(1..=3)).map(|_| rng.bool()).collect();
+        load.commits_offsets = rng.bool();
+        load.producers = rng.usize(0..=1);
+        self
+    }
+
+    /// Makes every topic a compacted one, and the internal topics roll.
     pub fn compacting(mut self, seed: u64) -> Profile {
         let rng = &mut Rng::with_seed(!seed);
         self.settings.extend([
@@ -182,6 +205,9 @@ impl Load {
             producers: rng.usize(1..=2),
             has_careless_producer: rng.u8(..3) == 0,
             commits_offsets: rng.u8(..4) == 0,
+            transactors: Vec::new(),
+            plans: Plan::MIX.into(),
+            transaction_timeout: Duration::from_millis(one_of(rng, &[1000, 2000, 4000])),
             large_batches: if is_heavy {
                 800
             } else {

@@ -115,9 +115,14 @@ impl Sim {
         });
         self.clients.wind_down();
         let deadline = self.world.now() + PATIENCE;
-        while let Some(lack) = self.unsettled() {
+        loop {
+            let lack = self.unsettled().map(|lack| (Invariant::Progress, lack));
+            let hanging = || Some((Invariant::NoHangingTransaction, self.checker.hanging()?));
+            let Some((invariant, lack)) = lack.or_else(hanging) else {
+                break;
+            };
             if self.world.now() > deadline {
-                self.world.fail(Invariant::Progress, lack);
+                self.world.fail(invariant, lack);
             }
             self.run_for(Duration::from_millis(50))?;
         }

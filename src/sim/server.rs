@@ -198,6 +198,9 @@ fn configure(profile: &Profile, host: Host) -> Config {
         format!("offsets.topic.replication.factor={factor}"),
         format!("min.insync.replicas={}", profile.min_isr),
         "offsets.topic.num.partitions=1".to_owned(),
+        format!("transaction.state.log.replication.factor={factor}"),
+        format!("transaction.state.log.min.isr={}", profile.min_isr),
+        "transaction.state.log.num.partitions=1".to_owned(),
         "shard.journal.bytes=4194304".to_owned(),
     ];
     let timeouts = [

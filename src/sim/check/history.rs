@@ -1,17 +1,21 @@
 //! A partition's one true log: every batch that any replica has ever taken to be committed.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::Invariant;
 use super::keys::{Keyed, Keys, Removed, keyed};
+use super::transactions::{Outcomes, Transaction};
 use crate::metadata::{PartitionId, Topic};
-use crate::records::{BatchHeader, HEADER_BYTES};
+use crate::records::{BatchHeader, HEADER_BYTES, Marker};
 use crate::sim::machine::Host;
 use crate::sim::world::World;
+
+/// A batch's records, if its partition is compacted, or its marker.
+pub type Contents = (Vec<Keyed>, Option<Marker>);
 
 pub struct History {
     pub id: PartitionId,
@@ -22,8 +26,10 @@ pub struct History {
     /// A header stands for its batch, since it has the checksum of the rest.
     batches: RefCell<Vec<BatchHeader>>,
     /// Sent, and not committed yet.
-    sent: RefCell<BTreeSet<[u8; HEADER_BYTES]>>,
-    next_sequences: RefCell<BTreeMap<i64, i32>>,
+    sent: RefCell<BTreeMap<[u8; HEADER_BYTES], Option<Rc<Transaction>>>>,
+    /// Each producer's epoch and next sequence.
+    next_sequences: RefCell<BTreeMap<i64, (i16, i32)>>,
+    outcomes: RefCell<Outcomes>,
     /// The furthest that retention has got on any replica.
     start_offset: Cell<i64>,
     /// The furthest that an acknowledged DeleteRecords has got.
@@ -73,6 +79,7 @@ impl History {
             batches: RefCell::default(),
             sent: RefCell::default(),
             next_sequences: RefCell::default(),
+            outcomes: RefCell::default(),
             start_offset: Cell::new(0),
             deleted_below: Cell::new(0),
             keys: RefCell::default(),
@@ -192,12 +199,30 @@ impl History {
         }
     }
 
-    pub fn on_sent(&self, header: &BatchHeader) {
-        self.sent.borrow_mut().insert(unplaced(header));
+    pub fn on_sent(&self, header: &BatchHeader, within: Option<Rc<Transaction>>) {
+        self.sent.borrow_mut().insert(unplaced(header), within);
+    }
+
+    pub fn outcomes(&self) -> Ref<'_, Outcomes> {
+        self.outcomes.borrow()
+    }
+
+    /// See [`Outcomes::audit`].
+    pub fn on_read_committed(
+        &self,
+        records: &[u8],
+        aborted: &[(i64, i64)],
+        host: Host,
+    ) -> Option<i64> {
+        let audit = self.outcomes().audit(records, aborted);
+        audit.unwrap_or_else(|(invariant, detail)| {
+            self.fail(invariant, format!("on broker {host} {detail}"));
+            None
+        })
     }
 
     /// The batch is below the high watermark of `host`.
-    pub fn on_committed(&self, header: &BatchHeader, records: Vec<Keyed>, host: Host) {
+    pub fn on_committed(&self, header: &BatchHeader, (records, marker): Contents, host: Host) {
         if header.base_offset() != self.end_offset() {
             let committed = self.batch_at(header.base_offset());
             let detail = format!(
@@ -208,11 +233,28 @@ impl History {
             return self.fail(Invariant::ReplicasAgree, detail);
         }
         self.batches.borrow_mut().push(*header);
-        self.keys.borrow_mut().on_committed(records);
-        let is_awaited = self.sent.borrow_mut().remove(&unplaced(header));
+        let (mut keys, mut outcomes) = (self.keys.borrow_mut(), self.outcomes.borrow_mut());
+        let offset = header.base_offset();
+        if let Some(marker) = marker {
+            for offsets in outcomes.on_marker(marker, format_args!("at {offset} of {self}")) {
+                keys.on_decided(offsets, marker.is_commit);
+            }
+            return;
+        }
+        keys.on_committed(records);
+        let sent = self.sent.borrow_mut().remove(&unplaced(header));
+        let is_awaited = sent.is_some();
+        if !header.is_transactional() {
+            keys.on_decided(offset..header.last_offset() + 1, true);
+        } else {
+            outcomes.on_batch(header, sent.flatten());
+        }
+        let (epoch, sequence) = (header.producer_epoch(), header.base_sequence());
         let mut sequences = self.next_sequences.borrow_mut();
-        let expected = sequences.insert(header.producer_id(), header.last_sequence() + 1);
-        let is_next = !header.has_producer_id() || header.base_sequence() == expected.unwrap_or(0);
+        let expected = sequences.insert(header.producer_id(), (epoch, header.last_sequence() + 1));
+        let is_next = !header.has_producer_id()
+            || expected == Some((epoch, sequence))
+            || (sequence == 0 && expected.is_none_or(|(earlier, _)| earlier < epoch));
         if !(self.is_internal || (is_awaited && is_next)) {
             let detail = format!(
                 "has committed {}, which is a copy, a stranger, or not sequence {expected:?}",

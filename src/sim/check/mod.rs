@@ -4,6 +4,7 @@
 mod history;
 mod keys;
 mod replica;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -20,6 +21,7 @@ use crate::metadata::{BrokerId, PartitionId, PartitionState};
 pub use history::History;
 pub use keys::Removed;
 use replica::Replica;
+pub use transactions::Transaction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
@@ -27,12 +29,20 @@ pub enum Invariant {
     ReplicasAgree,
     /// Every member of a stored ISR or ELR holds all that is committed.
     HoldersHaveAll,
-    /// An acknowledged batch is committed, at the offset in the acknowledgement.
+    /// An acknowledged batch is committed, at the offset in the acknowledgement, and is hidden from
+    /// `read_committed` consumers only if it was aborted.
     NoLostWrite,
     /// A committed batch was sent to that partition, is there once, and is in its producer's order.
     OnceAndInOrder,
     /// A consumer gets only committed batches, and skips none.
     ReadsAreCommitted,
+    /// No replica gives a `read_committed` consumer a record that is aborted or undecided.
+    NoAbortedRead,
+    /// Its producer, its partitions and its group agree on what became of a transaction, and it is
+    /// committed only if its producer asked for that.
+    NoTornTransaction,
+    /// At rest, every batch has its marker and every last stable offset is the high watermark.
+    NoHangingTransaction,
     /// The end that a leader reports never falls, and a group's committed offset stays.
     OffsetsStand,
     /// Compaction leaves each key's latest value, at its offset.
@@ -232,6 +242,24 @@ impl Checker {
             }
             server.is_damaged &= !is_whole;
         }
+    }
+
+    /// A transaction that holds back some last stable offset, if one does.
+    pub fn hanging(&self) -> Option<String> {
+        let of_history = self.histories.values().find_map(|history| {
+            let offset = history.outcomes().first_open()?;
+            Some(format!("{history} has no marker for the batch at {offset}"))
+        });
+        of_history.or_else(|| {
+            let mut replicas = self.replicas.iter();
+            let ((host, _), replica) =
+                replicas.find(|(_, replica)| !replica.marks().is_stable())?;
+            Some(format!(
+                "{} is {:?} on broker {host}",
+                replica.history,
+                replica.marks()
+            ))
+        })
     }
 
     /// What keeps the brokers from being at rest, if anything does.

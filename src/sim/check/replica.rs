@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::keys::{Keyed, keyed};
+use super::history::Contents;
+use super::keys::keyed;
 use super::{History, Invariant};
 use crate::metadata::LogEnd;
-use crate::records::{BatchHeader, batches};
+use crate::records::{BatchHeader, Marker, batches};
 use crate::shard::Partition;
 use crate::sim::machine::{Host, Thread};
 
@@ -19,11 +20,18 @@ const READ_BYTES: usize = 4 << 20;
 pub struct Marks {
     first: i64,
     pub start: i64,
+    stable: i64,
     committed: i64,
     settled: i64,
     end: LogEnd,
     leader_epoch: i32,
     is_leader: bool,
+}
+
+impl Marks {
+    pub fn is_stable(&self) -> bool {
+        self.stable == self.committed
+    }
 }
 
 pub struct Replica {
@@ -34,10 +42,12 @@ pub struct Replica {
     /// `None` while the log cannot be read.
     seen: Option<Marks>,
     /// Its batches from `agreed` on. All before that are known to be the history's.
-    rest: VecDeque<(BatchHeader, Vec<Keyed>)>,
+    rest: VecDeque<(BatchHeader, Contents)>,
     agreed: i64,
     /// The log's rewrites when its keys were last checked, unless it has gained remnants since.
     audited: Option<u64>,
+    /// How far it has been read as by a `read_committed` consumer, and the log's rewrites then.
+    consumed: (i64, u64),
 }
 
 impl Replica {
@@ -51,6 +61,7 @@ impl Replica {
             rest: VecDeque::new(),
             agreed: 0,
             audited: None,
+            consumed: (0, 0),
         }
     }
 
@@ -63,6 +74,7 @@ impl Replica {
         Marks {
             first: log.first_offset(),
             start: log.start_offset(),
+            stable: log.last_stable_offset(),
             committed: log.committed_offset(),
             settled: log.settled_offset(),
             end: log.log_end(),
@@ -101,6 +113,7 @@ impl Replica {
         let (marks, host) = (self.marks(), self.host);
         if self.seen == Some(marks) {
             self.audit(thread);
+            self.consume(thread);
             return false;
         }
         tracing::debug!("{}: {marks:?}", self.history);
@@ -113,6 +126,7 @@ impl Replica {
             self.commit(marks.committed);
             self.history.on_started_at(marks.start, host);
             self.audit(thread);
+            self.consume(thread);
         }
         true
     }
@@ -141,6 +155,30 @@ impl Replica {
         self.history.on_read_whole(offsets, &held, self.host);
         self.audited = Some(log.rewrites());
         Some(())
+    }
+
+    fn consume(&mut self, thread: &Thread) -> Option<()> {
+        let log = &self.partition.log;
+        if self.consumed.1 != log.rewrites() {
+            self.consumed = (0, log.rewrites());
+        }
+        loop {
+            let next = self.consumed.0.max(log.start_offset());
+            if self.history.outcomes().is_empty() || next >= log.last_stable_offset() {
+                return None;
+            }
+            // Some reads end inside a batch.
+            let max_bytes = if next % 3 == 0 { 1500 } else { READ_BYTES };
+            let (bytes, aborted) = thread.observe(async {
+                let read = log.read_committed(next, max_bytes).await.ok()?;
+                Some((read.records.load(thread.io()).await.ok()?, read.aborted))
+            })??;
+            let aborted =
+                Vec::from_iter(aborted.iter().map(|it| (it.producer_id, it.first_offset)));
+            self.consumed.0 = self
+                .history
+                .on_read_committed(&bytes, &aborted, self.host)?;
+        }
     }
 
     fn read_at(&self, thread: &Thread, offset: i64) -> Option<Bytes> {
@@ -176,7 +214,8 @@ impl Replica {
                 let gap = header.base_offset() - self.end();
                 if (gap == 0 || (gap > 0 && is_compacted)) && header.crc_matches(body) {
                     let records = is_compacted.then(|| keyed(&header, body));
-                    self.rest.push_back((header, records.unwrap_or_default()));
+                    let contents = (records.unwrap_or_default(), Marker::parse(&header, body));
+                    self.rest.push_back((header, contents));
                 }
             }
             if self.end() == from {
@@ -191,11 +230,11 @@ impl Replica {
     fn commit(&mut self, high_watermark: i64) {
         self.held();
         while self.agreed < high_watermark {
-            let Some((header, records)) = self.rest.pop_front() else {
+            let Some((header, contents)) = self.rest.pop_front() else {
                 let detail = format!("is committed past its end on broker {}", self.host);
                 return self.history.fail(Invariant::ReplicasAgree, detail);
             };
-            self.history.on_committed(&header, records, self.host);
+            self.history.on_committed(&header, contents, self.host);
             self.agreed = header.last_offset() + 1;
         }
     }

@@ -18,10 +18,20 @@ const FETCH_WAIT: Duration = Duration::from_millis(500);
 const LATEST: i64 = -1;
 
 impl Clients {
-    pub(super) async fn consume(self: Rc<Self>, history: Rc<History>, position: Rc<Cell<i64>>) {
+    pub(super) async fn consume(
+        self: Rc<Self>,
+        history: Rc<History>,
+        position: Rc<Cell<i64>>,
+        is_read_committed: bool,
+    ) {
+        let isolation = i8::from(is_read_committed);
         let (mut kept, mut failures) = (None, 0);
         while !history.is_over() {
-            if self.poll(&mut kept, &history, &position).await.is_some() {
+            if self
+                .poll(&mut kept, &history, &position, isolation)
+                .await
+                .is_some()
+            {
                 failures = 0;
                 self.pause().await;
             } else {
@@ -35,6 +45,7 @@ impl Clients {
         kept: &mut Option<Connection>,
         history: &History,
         position: &Cell<i64>,
+        isolation: i8,
     ) -> Option<()> {
         let route = self.route(history.id)?;
         let is_new = kept.is_none();
@@ -45,10 +56,11 @@ impl Clients {
         };
         let talk = async |connection: &mut Connection| {
             if host == route.leader && is_new {
-                self.check_end(connection, history, &route, position.get())
+                self.check_end(connection, history, &route, position.get(), isolation)
                     .await?;
             }
-            self.fetch(connection, history, &route, position).await
+            self.fetch(connection, history, &route, position, isolation)
+                .await
         };
         let timeout = FETCH_WAIT + self.load.request_timeout;
         self.with_connection(kept, host, timeout, talk).await
@@ -61,6 +73,7 @@ impl Clients {
         history: &History,
         route: &Route,
         position: &Cell<i64>,
+        isolation: i8,
     ) -> Option<()> {
         let from = position.get();
         let partition = FetchPartition::default()
@@ -74,6 +87,7 @@ impl Clients {
         let request = FetchRequest::default()
             .with_max_wait_ms(FETCH_WAIT.as_millis() as i32)
             .with_min_bytes(1)
+            .with_isolation_level(isolation)
             .with_topics(vec![topic]);
         let response = connection.call(16, &request).await?;
         let answer = response.responses.first()?.partitions.first()?;
@@ -90,6 +104,11 @@ impl Clients {
             let detail = format!("reports a high watermark of {}", answer.high_watermark);
             history.fail(Invariant::ReadsAreCommitted, detail);
         }
+        if isolation == 1 {
+            let aborted = answer.aborted_transactions.iter().flatten();
+            let aborted = Vec::from_iter(aborted.map(|it| (it.producer_id.0, it.first_offset)));
+            history.on_read_committed(answer.records.as_ref()?, &aborted, connection.host);
+        }
         for (header, body) in batches(answer.records.as_ref()?).map_while(Result::ok) {
             history.on_consumed(&header, body, position.get());
             position.set(header.last_offset() + 1);
@@ -104,6 +123,7 @@ impl Clients {
         history: &History,
         route: &Route,
         read: i64,
+        isolation: i8,
     ) -> Option<()> {
         let partition = ListOffsetsPartition::default()
             .with_partition_index(history.id.index)
@@ -114,12 +134,19 @@ impl Clients {
             .with_partitions(vec![partition]);
         let request = ListOffsetsRequest::default()
             .with_replica_id(BrokerId(-1))
+            .with_isolation_level(isolation)
             .with_topics(vec![topic]);
         let response = connection.call(7, &request).await?;
         let answer = &response.topics[0].partitions[0];
         self.check("ListOffsets", answer.error_code, &[])?;
         // It asks by name, so a broker that is behind may answer for a deleted namesake.
         let is_sure = self.deletions.borrow().is_empty();
+        // Retention may have moved another replica's last stable offset into an open transaction.
+        let read = if isolation == 1 && history.start_offset() > 0 {
+            0
+        } else {
+            read
+        };
         if is_sure && !(read..=history.end_offset()).contains(&answer.offset) {
             let detail = format!("is said to end at {}, once read to {read}", answer.offset);
             history.fail(Invariant::OffsetsStand, detail);

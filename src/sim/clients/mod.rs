@@ -5,6 +5,8 @@ mod admin;
 mod consumer;
 mod offsets;
 mod producer;
+mod session;
+mod transactor;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -21,7 +23,8 @@ use super::machine::Host;
 use super::profile::{Load, Profile};
 use super::world::World;
 use crate::io::{Io, Signal};
-use crate::metadata::{PartitionId, TopicId};
+use crate::metadata::{OFFSETS_TOPIC, PartitionId, TopicId};
+pub use transactor::Plan;
 use wire::Connection;
 
 /// For a request that any broker can answer at once.
@@ -82,12 +85,16 @@ impl Clients {
             let name = "committing offsets".to_owned();
             clients.must_finish(name, clients.clone().commit_offsets());
         }
+        for (index, &bumps_epoch) in profile.load.transactors.iter().enumerate() {
+            let name = format!("x{index}");
+            clients.must_finish(name.clone(), clients.clone().transact(name, bumps_epoch));
+        }
         clients
     }
 
-    /// Starts the producers and the consumer of a new partition.
+    /// Starts the producers and the consumers of a new partition.
     pub fn serve(self: &Rc<Self>, history: Rc<History>) {
-        if history.is_internal {
+        if history.topic == OFFSETS_TOPIC {
             return drop(self.offsets_history.replace(Some(history)));
         } else if Clients::is_left_alone(&history.topic) {
             return;
@@ -99,10 +106,16 @@ impl Clients {
         if self.load.has_careless_producer {
             self.must_finish(name, self.clone().produce_carelessly(history.clone()));
         }
-        let position = Rc::new(Cell::new(0));
-        let mut positions = self.positions.borrow_mut();
-        positions.push((history.clone(), position.clone()));
-        self.io.spawn(self.clone().consume(history, position));
+        for is_read_committed in [false, true] {
+            if !(is_read_committed && self.load.transactors.is_empty()) {
+                let position = Rc::new(Cell::new(0));
+                (self.positions.borrow_mut()).push((history.clone(), position.clone()));
+                (self.io).spawn(
+                    self.clone()
+                        .consume(history.clone(), position, is_read_committed),
+                );
+            }
+        }
     }
 
     fn must_finish(self: &Rc<Self>, name: String, task: impl Future<Output = ()> + 'static) {

@@ -8,19 +8,36 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest,
+    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest, OffsetFetchResponse,
 };
 
 use super::{Clients, Connection};
 use crate::client::topic_name;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::sim::check::Invariant;
 use crate::sim::machine::Host;
 
 /// It has no records and is never deleted, which would take its offsets along.
-const TOPIC: &str = "marks";
+pub const TOPIC: &str = "marks";
 
 fn group(number: i64) -> GroupId {
     GroupId(format!("g{number}").into())
+}
+
+pub fn fetch_offset(group: GroupId) -> OffsetFetchRequest {
+    let topic = OffsetFetchRequestTopic::default()
+        .with_name(topic_name(TOPIC))
+        .with_partition_indexes(vec![0]);
+    OffsetFetchRequest::default()
+        .with_group_id(group)
+        .with_topics(Some(vec![topic]))
+}
+
+pub fn offset_in(clients: &Clients, answer: &OffsetFetchResponse) -> Option<i64> {
+    clients.check("OffsetFetch", answer.error_code, &[])?;
+    let partition = &answer.topics[0].partitions[0];
+    clients.check("OffsetFetch", partition.error_code, &[])?;
+    Some(partition.committed_offset)
 }
 
 impl Clients {
@@ -42,7 +59,7 @@ impl Clients {
     }
 
     pub fn is_left_alone(topic: &str) -> bool {
-        topic == TOPIC || topic == crate::metadata::OFFSETS_TOPIC
+        [TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)
     }
 
     async fn round(&self, kept: &mut Option<Connection>, next: i64, is_last: bool) -> Option<()> {
@@ -81,17 +98,8 @@ impl Clients {
     async fn read_back(&self, connection: &mut Connection, number: i64) -> Option<()> {
         let history = self.offsets_history.borrow().clone()?;
         let must_know = history.is_up_to_date(connection.host);
-        let topic = OffsetFetchRequestTopic::default()
-            .with_name(topic_name(TOPIC))
-            .with_partition_indexes(vec![0]);
-        let request = OffsetFetchRequest::default()
-            .with_group_id(group(number))
-            .with_topics(Some(vec![topic]));
-        let answer = connection.call(7, &request).await?;
-        self.check("OffsetFetch", answer.error_code, &[])?;
-        let partition = &answer.topics[0].partitions[0];
-        self.check("OffsetFetch", partition.error_code, &[])?;
-        let (offset, host) = (partition.committed_offset, connection.host);
+        let answer = connection.call(7, &fetch_offset(group(number))).await?;
+        let (offset, host) = (offset_in(self, &answer)?, connection.host);
         if offset != number && must_know {
             let detail = format!("gives {offset} for group {number} on broker {host}");
             history.fail(Invariant::OffsetsStand, detail);

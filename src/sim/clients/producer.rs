@@ -9,7 +9,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
 use super::{Clients, Connection};
 use crate::records::{BatchBuilder, Compression, ValidBatch};
-use crate::sim::check::History;
+use crate::sim::check::{History, Transaction};
 
 /// The first that names a topic by its id.
 const VERSION: i16 = 13;
@@ -25,7 +25,7 @@ impl Clients {
         let (mut burst, mut kept) = (1, None);
         loop {
             let is_last = self.is_winding_down.get();
-            let batches = (0..burst).map(|_| self.new_batch(&mut builder, &history));
+            let batches = (0..burst).map(|_| self.new_batch(&mut builder, &history, None));
             let mut unacknowledged: VecDeque<_> = batches.collect();
             let mut failures = 0;
             while !unacknowledged.is_empty() && !history.is_over() {
@@ -74,7 +74,8 @@ impl Clients {
         let (mut builder, mut kept) = (BatchBuilder::new(Compression::None), None);
         while !(self.is_winding_down.get() || history.is_over()) {
             if let Some(route) = self.route(history.id) {
-                let request = self.request(&history, &self.new_batch(&mut builder, &history), 1);
+                let request =
+                    self.request(&history, &self.new_batch(&mut builder, &history, None), 1);
                 let talk = async |to: &mut Connection| to.call(VERSION, &request).await;
                 let timeout = self.load.request_timeout;
                 (self.with_connection(&mut kept, route.leader, timeout, talk)).await;
@@ -97,7 +98,12 @@ impl Clients {
     }
 
     /// No two are alike.
-    fn new_batch(&self, builder: &mut BatchBuilder, history: &History) -> ValidBatch {
+    pub(super) fn new_batch(
+        &self,
+        builder: &mut BatchBuilder,
+        history: &History,
+        within: Option<&Rc<Transaction>>,
+    ) -> ValidBatch {
         let serial = self.batches_made.replace(self.batches_made.get() + 1);
         let is_large = self.world.chance(self.load.large_batches);
         let mut rng = self.world.rng();
@@ -118,11 +124,16 @@ impl Clients {
             );
         }
         let batch = builder.finish();
-        history.on_sent(batch.header());
+        history.on_sent(batch.header(), within.cloned());
         batch
     }
 
-    fn request(&self, history: &History, batch: &ValidBatch, acks: i16) -> ProduceRequest {
+    pub(super) fn request(
+        &self,
+        history: &History,
+        batch: &ValidBatch,
+        acks: i16,
+    ) -> ProduceRequest {
         let partition = PartitionProduceData::default()
             .with_index(history.id.index)
             .with_records(Some(batch.to_bytes()));

@@ -65,10 +65,7 @@ impl Sim {
 
     /// Its log's end and [`crate::replica::Floor::replaced_below`], if it is running.
     fn replaced_on(&self, host: Host) -> Option<(i64, i64)> {
-        let running = self.servers[host - 1].running.as_ref()?;
-        let mut shards =
-            (0..running.process.threads.len() - 1).filter_map(|index| running.shard(index));
-        let partition = shards.find_map(|it| it.partition(self.partition_id()))?;
+        let partition = self.replica_on(host)?;
         let log = &partition.log;
         Some((log.log_end().offset, log.floor().replaced_below()))
     }

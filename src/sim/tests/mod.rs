@@ -1,8 +1,10 @@
 mod compaction;
 mod machine;
 mod rules;
+mod transactions;
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::check::Violation;
 use super::machine::Host;
@@ -10,6 +12,7 @@ use super::profile::Profile;
 use super::run::{Sim, Verdict};
 use super::{simulate, simulate_seed, trace};
 use crate::metadata::{PartitionId, PartitionState};
+use crate::shard::Partition;
 
 const SEEDS_VARIABLE: &str = "TAILRACE_SIM_SEEDS";
 const QUICK_SEEDS: Range<u64> = 0..60;
@@ -51,14 +54,27 @@ fn assert_script_passes(profile: &Profile, script: fn(&mut Sim) -> Verdict) {
     assert_pass(SCRIPT_SEEDS, |seed| simulate(seed, profile.clone(), script));
 }
 
-/// For scripts, which have one partition.
+/// For scripts, which have one partition besides the internal ones.
 impl Sim {
     fn partition(&self) -> &PartitionState {
-        self.checker.stored().partitions().next().unwrap().1
+        self.checker
+            .stored()
+            .partition(self.partition_id())
+            .unwrap()
     }
 
     fn partition_id(&self) -> PartitionId {
-        self.checker.stored().partitions().next().unwrap().0
+        let mut ids = self.checker.stored().partitions().map(|(id, _)| id);
+        ids.find(|id| !self.checker.history(*id).is_internal)
+            .unwrap()
+    }
+
+    /// If the broker is running.
+    fn replica_on(&self, host: Host) -> Option<Rc<Partition>> {
+        let running = self.servers[host - 1].running.as_ref()?;
+        let mut shards =
+            (0..running.process.threads.len() - 1).filter_map(|index| running.shard(index));
+        shards.find_map(|it| it.partition(self.partition_id()))
     }
 
     /// A broker that neither leads nor is the controller.
@@ -92,8 +108,12 @@ impl Sim {
 
     /// Gives the leader, which is then not the controller.
     fn lead_apart_from_controller(&mut self) -> Result<Host, Violation> {
+        self.lead_apart_from(Sim::controller)
+    }
+
+    fn lead_apart_from(&mut self, other: fn(&Sim) -> Option<Host>) -> Result<Host, Violation> {
         self.run_healthy()?;
-        while self.controller() == Some(self.leader()) {
+        while other(self) == Some(self.leader()) {
             let (leader, id) = (self.leader(), self.partition_id());
             let mut replicas = self.partition().replicas.clone();
             replicas.rotate_left(1);

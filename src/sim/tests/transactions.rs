@@ -1,0 +1,109 @@
+//! Transactions under faults. The checker reads each replica as a `read_committed` consumer would.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::rules::assert_needed;
+use super::{assert_pass, seeds_or};
+use crate::metadata::{Rule, TRANSACTIONS_TOPIC};
+use crate::sim::check::{Invariant, Violation};
+use crate::sim::clients::Plan;
+use crate::sim::machine::Host;
+use crate::sim::profile::Profile;
+use crate::sim::run::Sim;
+use crate::sim::simulate;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn only(plans: &[Plan], bumps_epoch: bool) -> Profile {
+    let mut profile = Profile::calm();
+    let load = &mut profile.load;
+    (load.producers, load.pause_max_ms) = (0, 40);
+    (load.transactors, load.plans) = (vec![bumps_epoch], plans.into());
+    profile
+}
+
+impl Sim {
+    fn coordinator(&self) -> Option<Host> {
+        let stored = self.checker.stored();
+        let topic = stored.topics().find(|it| *it.name == *TRANSACTIONS_TOPIC)?;
+        topic.partitions[0].leader.map(|id| id.0 as Host)
+    }
+
+    /// Gives the leader, which is then not the transactions' coordinator.
+    fn lead_apart_from_coordinator(&mut self) -> Result<Host, Violation> {
+        self.lead_apart_from(Sim::coordinator)
+    }
+
+    /// Whether its log has more than is committed, and no transaction open.
+    fn has_uncommitted_marker(&self, host: Host) -> bool {
+        self.replica_on(host).is_some_and(|partition| {
+            let log = &partition.log;
+            log.last_stable_offset() < log.committed_offset()
+                && log.producers().first_unstable(i64::MAX).is_none()
+        })
+    }
+}
+
+#[test]
+fn every_transaction_ends_whole_whatever_fails() {
+    let counts = [Cell::new(0), Cell::new(0), Cell::new(0)];
+    let seeds = seeds_or(2000..2030);
+    assert_pass(seeds.clone(), |seed| {
+        let profile = Profile::random(seed).transacting(seed);
+        let profile = match seed % 3 {
+            0 => profile.compacting(seed),
+            _ => profile,
+        };
+        simulate(seed, profile, |sim| {
+            sim.wreak_havoc()?;
+            for (id, _) in sim.checker.stored().partitions() {
+                let history = sim.checker.history(id);
+                let [committed, aborted] = [true, false].map(|it| history.outcomes().count(it));
+                let found = [committed, aborted, history.removed_on(1).aborted];
+                (counts.iter().zip(found)).for_each(|(sum, found)| sum.update(|it| it + found));
+            }
+            Ok(())
+        })
+    });
+    println!("batches committed, aborted, and aborted records removed: {counts:?}");
+    assert!(seeds.count() < 30 || counts.iter().all(|count| count.get() > 0));
+}
+
+#[test]
+fn a_replica_that_ignores_the_loss_of_a_marker_shows_aborted_records() {
+    let (rule, breaks) = (Rule::UndoTruncatedMarkers, Invariant::NoAbortedRead);
+    assert_needed(rule, breaks, only(&[Plan::Abort], true), |sim| {
+        let leader = sim.lead_apart_from_coordinator()?;
+        let has_marker = |sim: &Sim| sim.has_uncommitted_marker(leader);
+        sim.run_until("no marker is under way", |sim| !has_marker(sim))?;
+        // The marker is still on its way to the followers when the leader is cut off for good.
+        for follower in sim.others(leader) {
+            sim.network.slow_down(leader, follower, SECOND / 100);
+        }
+        sim.run_until("the leader has a marker", has_marker)?;
+        sim.isolate(leader, &sim.others(leader), SECOND * 4);
+        sim.run_until("the leader is replaced", |sim| sim.leader() != leader)?;
+        sim.run_healthy()
+    });
+}
+
+#[test]
+fn a_verification_that_outlives_its_transaction_lets_a_batch_into_the_next() {
+    let (rule, breaks) = (Rule::CancelVerifications, Invariant::NoTornTransaction);
+    let profile = only(&[Plan::AbortHastily, Plan::Commit], false);
+    assert_needed(rule, breaks, profile, |sim| {
+        let leader = sim.lead_apart_from_coordinator()?;
+        let coordinator = sim.coordinator().unwrap();
+        // Now and then the coordinator's answer is overtaken by its marker.
+        for _ in 0..1500 {
+            if let Some((socket, from, to)) = sim.network.pick_end()
+                && (from, to) == (coordinator, leader)
+            {
+                sim.network.hold(socket, SECOND / 20);
+            }
+            sim.run_for(SECOND / 500)?;
+        }
+        Ok(())
+    });
+}
