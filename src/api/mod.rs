@@ -27,6 +27,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod describe_user_scram_credentials;
@@ -64,6 +65,7 @@ mod throttle;
 mod topics;
 mod transactions;
 mod txn_offset_commit;
+mod write_txn_markers;
 
 use std::cell::RefCell;
 use std::path::PathBuf;

@@ -65,6 +65,7 @@ apis! {
     AddPartitionsToTxn 0..=5, add_partitions_to_txn;
     AddOffsetsToTxn 0..=4, add_offsets_to_txn;
     EndTxn 0..=5, end_txn;
+    WriteTxnMarkers 1..=2, write_txn_markers;
     TxnOffsetCommit 0..=6, txn_offset_commit;
     DescribeTransactions 0..=0, describe_transactions;
     ListTransactions 0..=2, list_transactions;
@@ -86,6 +87,7 @@ apis! {
     DescribeUserScramCredentials 0..=0, describe_user_scram_credentials;
     AlterUserScramCredentials 0..=0, alter_user_scram_credentials;
     DescribeCluster 0..=2, describe_cluster;
+    DescribeProducers 0..=0, describe_producers;
     ListConfigResources 0..=1, list_config_resources;
     DescribeTopicPartitions 0..=0, describe_topic_partitions;
     ConsumerGroupHeartbeat 0..=1, consumer_group_heartbeat;
