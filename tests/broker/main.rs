@@ -26,6 +26,7 @@ mod members;
 mod monitoring;
 mod produce;
 mod quotas;
+mod read_committed;
 mod security_page;
 mod smoke;
 mod starts;

@@ -81,7 +81,10 @@ impl Clients {
             if is_last && ended.is_some() {
                 break;
             }
-            self.pause().await;
+            // A transaction takes several round trips, so they follow closer than batches do.
+            if self.world.chance(300) {
+                self.pause().await;
+            }
         }
         if self.world.chance(300) {
             let transaction = self.new_transaction();

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::rules::assert_needed;
 use super::{assert_pass, seeds_or};
 use crate::metadata::{Rule, TRANSACTIONS_TOPIC};
+use crate::records::{BatchBuilder, Compression};
+use crate::replica::{PRODUCERS_MAX, Producers};
+use crate::shard::Acks;
 use crate::sim::check::{Invariant, Violation};
 use crate::sim::clients::Plan;
 use crate::sim::machine::Host;
@@ -47,7 +50,7 @@ impl Sim {
 
 #[test]
 fn every_transaction_ends_whole_whatever_fails() {
-    let counts = [Cell::new(0), Cell::new(0), Cell::new(0)];
+    let counts = [0; 3].map(Cell::new);
     let seeds = seeds_or(2000..2030);
     assert_pass(seeds.clone(), |seed| {
         let profile = Profile::random(seed).transacting(seed);
@@ -66,7 +69,6 @@ fn every_transaction_ends_whole_whatever_fails() {
             Ok(())
         })
     });
-    println!("batches committed, aborted, and aborted records removed: {counts:?}");
     assert!(seeds.count() < 30 || counts.iter().all(|count| count.get() > 0));
 }
 
@@ -96,14 +98,55 @@ fn a_verification_that_outlives_its_transaction_lets_a_batch_into_the_next() {
         let leader = sim.lead_apart_from_coordinator()?;
         let coordinator = sim.coordinator().unwrap();
         // Now and then the coordinator's answer is overtaken by its marker.
-        for _ in 0..1500 {
+        for _ in 0..20_000 {
             if let Some((socket, from, to)) = sim.network.pick_end()
                 && (from, to) == (coordinator, leader)
             {
-                sim.network.hold(socket, SECOND / 20);
+                sim.network.hold(socket, SECOND / 150);
             }
-            sim.run_for(SECOND / 500)?;
+            sim.run_for(SECOND / 4000)?;
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_flood_of_producers_keeps_newcomers_out_only_until_it_has_been_idle_for_minutes() {
+    let mut profile = Profile::calm();
+    (profile.brokers, profile.min_isr, profile.is_single_node) = (1, 1, true);
+    profile.load.producers = 0;
+    let batch = |id| {
+        let mut builder = BatchBuilder::new(Compression::None);
+        builder.producer(id, 0, 0);
+        builder.push(0, None, None, &[]);
+        builder.finish()
+    };
+    let outcome = simulate(0, profile, |sim| {
+        sim.run_for(SECOND)?;
+        let (partition, now_ms) = (sim.replica_on(1).unwrap(), sim.world.wall_ms());
+        let mut flood = Producers::default();
+        for id in 0..PRODUCERS_MAX as i64 {
+            let idle_ms = if id < 10 { 0 } else { 295_000 };
+            flood.apply(batch(id).header(), &[], 0, now_ms - idle_ms);
+        }
+        let log = partition.log.clone();
+        let fill = async move { log.restart_at(0, 0, flood).await.unwrap() };
+        let running = sim.servers[0].running.as_ref().unwrap();
+        let mut shards = (0..).map_while(|index| running.shard(index));
+        shards
+            .find(|it| it.partition(partition.id).is_some())
+            .unwrap()
+            .io
+            .spawn(fill);
+        sim.run_for(SECOND)?;
+
+        let newcomer = batch(i64::MAX);
+        (sim.checker.history(partition.id)).on_sent(newcomer.header(), None);
+        let is_admitted = || (partition.append(newcomer.clone(), Acks::All, false)).is_ok();
+        assert!(!is_admitted());
+        sim.run_for(SECOND * 11)?;
+        assert!(is_admitted() && partition.log.producers().len() == 11);
+        Ok(())
+    });
+    outcome.unwrap();
 }

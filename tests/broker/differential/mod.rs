@@ -10,6 +10,7 @@ mod delete_records;
 mod documented;
 mod group_admin;
 mod groups;
+mod markers;
 mod partitions;
 mod probe;
 mod produce;
@@ -110,6 +111,8 @@ const SCRIPTS: &[Script] = &[
     ),
     (AlterUserScramCredentialsRequest::VERSIONS, clients::users),
     (AlterClientQuotasRequest::VERSIONS, clients::quotas),
+    (WriteTxnMarkersRequest::VERSIONS, markers::by_hand),
+    (FetchRequest::VERSIONS, markers::read_committed),
 ];
 
 fn transcript(address: SocketAddr) -> Transcript {

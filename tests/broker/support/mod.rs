@@ -14,6 +14,7 @@ pub mod files;
 pub mod issuer;
 pub mod kafka;
 pub mod load;
+pub mod markers;
 pub mod port;
 pub mod process;
 pub mod requests;

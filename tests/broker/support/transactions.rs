@@ -14,7 +14,7 @@ use super::client::{Client, newest};
 use super::requests::{self, Topic, text};
 use super::{wait_for, wait_to_see};
 
-const TRANSACTIONAL: i16 = 0x10;
+pub const TRANSACTIONAL: i16 = 0x10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transactor {
