@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import certificates
 from .cluster import LOOPBACK, Cluster, Server
 from .host import PERF, Cpus, output_of, spawn
 
@@ -35,10 +36,19 @@ class Setup:
     failover: bool = False
     # For the server named "tuned", whose settings override it.
     profile: Path | None = None
+    tls: bool = False
 
     @property
     def nodes(self) -> range:
         return range(1, self.brokers + 1)
+
+    def listener(self, port: int) -> dict[str, object]:
+        if not self.tls:
+            return {"listeners": f"PLAINTEXT://{LOOPBACK}:{port}"}
+        return {
+            "listeners": f"SSL://{LOOPBACK}:{port}",
+            **certificates.broker_settings(self.scratch),
+        }
 
 
 @contextmanager
@@ -81,7 +91,7 @@ def _kafka(setup: Setup) -> dict[int, Server]:
         placement = {
             "node.id": node,
             "process.roles": "broker",
-            "listeners": f"PLAINTEXT://{LOOPBACK}:{port}",
+            **setup.listener(port),
             "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in controllers.items()),
             "log.dirs": data,
         }
@@ -104,7 +114,7 @@ def _tailrace(name: str, binary: Path, setup: Setup) -> tuple[dict[int, Server],
     brokers = {}
     for node in setup.nodes:
         port, data = next(ports), setup.scratch / f"{name}-{node}"
-        placement = {"listeners": f"PLAINTEXT://{LOOPBACK}:{port}", "log.dirs": data}
+        placement = {**setup.listener(port), "log.dirs": data}
         if zookeeper:
             placement |= {
                 "node.id": node,

@@ -242,8 +242,8 @@ def _measure(method: Method, workload: Workload, root: Path) -> report.Summary:
         with scratch_in(root) as scratch:
             comparison = Comparison(method, workload, scratch)
             comparison.measure_brokers()
-        # The floor does not replicate.
-        if method.floor_binary and workload.brokers == 1:
+        # The floor neither replicates nor encrypts.
+        if method.floor_binary and workload.brokers == 1 and not workload.tls:
             comparison.measure_floor(method.floor_binary, root)
     except CompareError as error:
         return _void(error)

@@ -137,6 +137,6 @@ class Generator:
     def _spawn(
         self, cluster: Cluster, options: list[str], timeout: int
     ) -> AbstractContextManager[Child]:
-        command = [self.binary, "bench", *options]
+        command = [self.binary, "bench", *options, *self.workload.client_flags(self.scratch)]
         command += flags({"bootstrap": cluster.bootstrap, "timeout": timeout, "json": True})
         return spawn(f"tailrace bench {options[0]}", command, self.cpus, self.scratch)

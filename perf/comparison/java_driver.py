@@ -76,6 +76,7 @@ class JavaDriver:
             *java(),
             "org.apache.kafka.tools.ProducerPerformance",
             *flags(options),
+            *workload.client_flags(self.scratch),
             "--command-property",
             f"batch.size={workload.batch_size}",
             f"linger.ms={workload.linger_ms}",
@@ -92,7 +93,8 @@ class JavaDriver:
             "num-records": ENDLESS,
             "timeout": CONSUMER_PATIENCE_MS,
         }
-        return [*java(), "org.apache.kafka.tools.ConsumerPerformance", *flags(options)]
+        tool = "org.apache.kafka.tools.ConsumerPerformance"
+        return [*java(), tool, *flags(options), *self.workload.client_flags(self.scratch)]
 
     def _payload_file(self) -> Path:
         """Ready-made values, since the tool would spend its core on making random ones."""

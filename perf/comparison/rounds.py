@@ -118,7 +118,9 @@ class Comparison:
     def _start(self, name: str) -> AbstractContextManager[Cluster]:
         settings = self.workload.broker_settings() | self.method.settings[name]
         count, cpus = self.workload.brokers, self.method.broker_cpus
-        setup = brokers.Setup(count, settings, cpus, self.scratch, profile=self.method.profile)
+        setup = brokers.Setup(
+            count, settings, cpus, self.scratch, profile=self.method.profile, tls=self.workload.tls
+        )
         return brokers.start(name, self.method.binary, setup)
 
     def _warm_up(self, cluster: Cluster) -> None:

@@ -6,6 +6,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import certificates
 from .host import MIB, PERF, CompareError, flags
 
 DIRECTORY = PERF / "workloads"
@@ -47,6 +48,7 @@ class Workload:
     records_per_request: int = 0
     flush_messages: int = 0
     retained_mib: int = 768
+    tls: bool = False
 
     @property
     def all_partitions(self) -> int:
@@ -90,6 +92,10 @@ class Workload:
                 "log.segment.delete.delay.ms": "0",
             }
         return settings
+
+    def client_flags(self, scratch: Path) -> list[str]:
+        """The options with which `tailrace bench` and Kafka's tools connect."""
+        return flags({"command-config": certificates.client_file(scratch)}) if self.tls else []
 
     def topic_flags(self) -> list[str]:
         """The options of `tailrace bench` that create the topics."""
@@ -153,6 +159,8 @@ def _load(path: Path) -> Workload:
     workload = Workload(**{key.replace("-", "_"): value for key, value in table.items()})
     if workload.retained_mib > (most := RETAINED_MIB_MAX // workload.brokers):
         raise CompareError(f"{path}: retained-mib is for each broker, and must be at most {most}")
+    if workload.tls and workload.brokers > 1:
+        raise CompareError(f"{path}: tls goes with one broker")
     return workload
 
 

@@ -38,8 +38,9 @@ pub(super) fn start(
     connections_max: usize,
 ) {
     for shard in mailboxes.shards() {
-        drop(mailboxes.run(shard, |mesh| async move {
-            mesh.provide(Rc::new(Handshakes::default()))
+        drop(mailboxes.run(shard, |mesh| {
+            mesh.provide(Rc::new(Handshakes::default()));
+            async {}
         }));
     }
     drop(mailboxes.run(ACCEPTOR, move |mesh| async move {

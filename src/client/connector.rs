@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{ClientError, Sasl};
 use crate::config::ClientConfig;
-use crate::tls::{Keys, Stream};
+use crate::tls::{Keys, Stream, host_of};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
@@ -34,9 +34,8 @@ impl Connector {
 
     /// Starts TLS, if it is asked for, on a socket that is connected to `HOST:PORT`.
     pub(super) fn secure(&self, socket: TcpStream, address: &str) -> io::Result<Stream<TcpStream>> {
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         match &self.keys {
-            Some(keys) => Stream::secure(socket, keys.connect(host.trim_matches(['[', ']']))?),
+            Some(keys) => Stream::secure(socket, keys.connect(host_of(address))?),
             None => Ok(Stream::plain(socket)),
         }
     }

@@ -22,6 +22,8 @@ pub(super) const FILE_BYTES_MAX: u64 = 1 << 20;
 struct Entry {
     text: String,
     origin: String,
+    /// Its line could be the rest of the one before, which has a secret.
+    follows_secret: bool,
 }
 
 /// The last value given for each key.
@@ -50,7 +52,7 @@ impl Sources {
         }
         for (place, set) in sets.iter().enumerate() {
             let (key, text) = set.split_once('=').ok_or(ConfigError::Set(place + 1))?;
-            sources.insert(key, text, "--set".into());
+            sources.insert(key, text, "--set".into(), false);
         }
         Ok(sources)
     }
@@ -67,6 +69,7 @@ impl Sources {
         if bytes.ends_with(b"\\") {
             bytes.push(b'\n');
         }
+        let mut follows_secret = false;
         for line in PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8) {
             // The parser's own message can quote a part of the line.
             let line = line.map_err(|error| match error.line_number() {
@@ -83,16 +86,30 @@ impl Sources {
                         "line {number} is not UTF-8 text; save the file as UTF-8"
                     ));
                 }
-                self.insert(key, text, format!("{}:{number}", path.display()));
+                self.insert(
+                    key,
+                    text,
+                    format!("{}:{number}", path.display()),
+                    follows_secret,
+                );
+                if let Some(setting) = table::by_broker_key(&general_key(key)) {
+                    follows_secret = setting.is_secret();
+                }
             }
         }
         Ok(())
     }
 
-    fn insert(&mut self, key: &str, text: &str, origin: String) {
+    fn insert(&mut self, key: &str, text: &str, origin: String, follows_secret: bool) {
         let text = text.trim().to_owned();
-        self.entries
-            .insert(key.trim().to_owned(), Entry { text, origin });
+        self.entries.insert(
+            key.trim().to_owned(),
+            Entry {
+                text,
+                origin,
+                follows_secret,
+            },
+        );
     }
 
     /// Checks every key and value, and returns the keys that have no effect here.
@@ -175,10 +192,16 @@ impl Sources {
     }
 
     pub fn blame(&self, key: &str, error: SettingError) -> ConfigError {
-        let origin = self
-            .entries
-            .get(key)
-            .map_or("default", |entry| &entry.origin);
+        let entry = self.entries.get(key);
+        let origin = entry.map_or("default", |entry| &entry.origin);
+        let error = match error {
+            SettingError::Unknown { nearest: None, .. }
+                if entry.is_some_and(|it| it.follows_secret) =>
+            {
+                SettingError::Unquotable
+            }
+            error => error,
+        };
         ConfigError::Setting {
             origin: origin.to_owned(),
             error,

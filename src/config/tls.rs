@@ -146,6 +146,9 @@ fn store(scoped: &Scoped, kind: &str, parts: &[&str]) -> Result<Option<StoreConf
     }
     let (own, location) = (scoped.own(), key("location"));
     let path = scoped.text(&location);
+    if path.contains("-----BEGIN") || path.contains("password=") {
+        return Err(scoped.invalid(&location, "expected the path of a file"));
+    }
     let inline: Vec<Secret> = parts
         .iter()
         .filter_map(|it| scoped.secret(&key(it)))

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Secret;
+use super::secret::HIDDEN;
 use super::table::{self, Setting, Support};
 use super::throttle::parse_replicas;
 
@@ -125,7 +126,13 @@ impl SettingError {
     }
 
     pub(super) fn invalid(key: &str, value: &str, reason: impl Into<String>) -> Self {
+        // A stray backslash joins the next line to a value, and a key can be pasted in the wrong place.
+        let lower = value.to_ascii_lowercase();
+        let is_secret = ["password", "secret", "jaas", "-----begin"]
+            .iter()
+            .any(|it| lower.contains(it));
         let value = match value {
+            _ if is_secret => HIDDEN.to_owned(),
             "" => "\"\"".to_owned(),
             _ => value.escape_debug().to_string(),
         };

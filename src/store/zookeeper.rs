@@ -257,6 +257,7 @@ impl Sessions {
         let mut cause = Error::Timeout;
         let first = before(deadline, self.open(may_be_new, &mut cause)).await;
         let Some(mut states) = first else {
+            let cause = (self.access.tls_failure()).unwrap_or_else(|| cause.to_string());
             let (servers, ms) = (&self.config.zookeeper_connect, patience.as_millis());
             return drop(report.send(Err(StoreError::Failed(format!(
                 "cannot reach ZooKeeper at {servers} within {ms} ms \

@@ -1,6 +1,8 @@
 //! How a broker proves itself to ZooKeeper, and keeps others from its nodes there.
 
 use std::convert::Infallible;
+use std::io::{ErrorKind, Read};
+use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +17,10 @@ use zookeeper_client::{
 use super::StoreError;
 use super::zookeeper::{READS_IN_FLIGHT, failed};
 use crate::config::{ClusterConfig, list};
-use crate::tls::{Keys, Material};
+use crate::tls::{self, Keys, Material, Stream};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Access {
     config: ClusterConfig,
@@ -30,9 +33,8 @@ impl Access {
         if let Some(settings) = &config.zookeeper_security.tls {
             // The library panics without the first, and on a name that fails the second.
             drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
-            for server in list(config.zookeeper_servers_and_chroot().0) {
-                let host = server.rsplit_once(':').map_or(server, |(host, _)| host);
-                let name = ServerName::try_from(host.trim_matches(['[', ']']));
+            for (_, host) in servers(config) {
+                let name = ServerName::try_from(host);
                 name.map_err(|_| failed(format_args!("no certificate can be for {host}")))?;
             }
             let keys = Keys::watch(settings, "the connection to ZooKeeper").map_err(failed)?;
@@ -59,6 +61,23 @@ impl Access {
         connector.with_tls(options).secure_connect(servers).await
     }
 
+    /// Blocks. Why a handshake fails, if one does, which the library keeps to itself.
+    pub fn tls_failure(&self) -> Option<String> {
+        let (keys, _) = self.tls.as_ref()?;
+        servers(&self.config).find_map(|(server, host)| {
+            let address = server.to_socket_addrs().ok()?.next()?;
+            let socket = TcpStream::connect_timeout(&address, PROBE_TIMEOUT).ok()?;
+            socket.set_read_timeout(Some(PROBE_TIMEOUT)).ok()?;
+            let mut shaken = Stream::secure(socket, keys.connect(host).ok()?);
+            // In TLS 1.3, the refusal of a client's certificate comes after the handshake.
+            let verdict = shaken.as_mut().ok().and_then(|it| it.read(&mut [0]).err());
+            let error = shaken
+                .err()
+                .or(verdict.filter(|it| it.kind() == ErrorKind::InvalidData))?;
+            Some(format!("TLS with {server} fails: {error}"))
+        })
+    }
+
     /// Hands new certificates to the library, for its next connection.
     pub async fn follow_certificates(&self) -> Infallible {
         let Some((keys, certificates)) = &self.tls else {
@@ -78,6 +97,11 @@ impl Access {
             Timer::after(RELOAD_INTERVAL).await;
         }
     }
+}
+
+/// Each `HOST:PORT`, and its host.
+fn servers(config: &ClusterConfig) -> impl Iterator<Item = (&str, &str)> {
+    list(config.zookeeper_servers_and_chroot().0).map(|server| (server, tls::host_of(server)))
 }
 
 fn convert(material: &Material) -> Result<TlsCerts, Error> {

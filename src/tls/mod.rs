@@ -12,7 +12,7 @@ mod tests;
 mod trust;
 
 pub use keys::{Keys, Material};
-pub use names::client_name;
+pub use names::{client_name, host_of};
 pub use session::{RECORD_BYTES_MAX, Sealer, Session};
 pub use stores::{StoreError, trusted_certificates};
 pub use stream::Stream;

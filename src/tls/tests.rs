@@ -1,10 +1,11 @@
+use std::sync::Arc;
+
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
 use super::{Keys, Sealer, Session, names};
 use crate::config::{Config, TlsConfig, TlsRole};
 
-/// Both ends, after their handshake.
-fn pair(version: &str) -> (Session, Session) {
+fn keys(version: &str) -> Arc<Keys> {
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let config = Config::with(&[
         "listeners=SSL://localhost:1",
@@ -19,7 +20,12 @@ fn pair(version: &str) -> (Session, Session) {
         },
         ..config.listeners[0].tls.clone().unwrap()
     };
-    let keys = Keys::load(&config).unwrap();
+    Keys::load(&config).unwrap()
+}
+
+/// Both ends, after their handshake.
+fn pair(version: &str) -> (Session, Session) {
+    let keys = keys(version);
     let mut ends = [keys.connect("localhost").unwrap(), keys.accept().unwrap()];
     for from in [0, 1, 0, 1] {
         let flight = ends[from].take_owed();
@@ -92,4 +98,24 @@ fn a_subject_is_written_as_java_writes_it() {
         names::subject(certificate.der()).unwrap(),
         r"CN=\ größe\=a\+b\ ,2.5.4.5=#0c0137,O=Shop\, Inc. \#1,C=SE"
     );
+}
+
+#[test]
+fn half_a_message_after_the_handshake_is_an_error_and_no_panic() {
+    let keys = keys("TLSv1.3");
+    let mut config = (*keys.server()).clone();
+    config.session_storage = rustls::server::ServerSessionMemoryCache::new(4);
+    (config.send_tls13_tickets, config.max_fragment_size) = (1, Some(32));
+    let mut client = keys.connect("localhost").unwrap();
+    let mut server = Session::accept(config.into()).unwrap();
+    while server.is_handshaking() {
+        client.records.extend_from_slice(&server.take_owed());
+        client.shake().unwrap();
+        server.records.extend_from_slice(&client.take_owed());
+        server.shake().unwrap();
+    }
+    client.records.extend_from_slice(&server.take_owed()[..60]);
+    let error = client.open(|_| 0).unwrap_err();
+    assert!(error.to_string().contains("fragmented"), "{error}");
+    Sealer::default().push(&mut client, &[1; 9000]).unwrap_err();
 }

@@ -2,15 +2,18 @@
 
 use std::io::{Read, Write};
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rcgen::ExtendedKeyUsagePurpose::ServerAuth;
 
 use super::{await_log, bench, secured};
 use crate::support::batch::numbered;
 use crate::support::broker::Broker;
 use crate::support::certs::Authority;
+use crate::support::client::Client;
 use crate::support::cluster::Cluster;
+use crate::support::port::Port;
 use crate::support::process::run;
-use crate::support::{KIB, wait_until};
+use crate::support::{KIB, requests, wait_until};
 
 /// The harness has the plaintext listener.
 fn cluster(authority: &Authority) -> Cluster {
@@ -52,16 +55,13 @@ fn a_peer_needs_both_a_certificate_and_the_clusters_secret() {
     let mut cluster = cluster(&authority);
     let address = cluster.replication_address(2);
     let id = cluster.zookeeper.get("/cluster").unwrap().0["cluster_id"].clone();
-    let id: tailrace::metadata::ClusterId = serde_json::from_value(id).unwrap();
+    let id = BASE64_URL_SAFE_NO_PAD.decode(id.as_str().unwrap()).unwrap();
     // Broker 1 greets broker 2 as its controller, with a proof of zeros.
-    let ids = [&id.0.as_bytes()[..], &[0, 0, 0, 1, 0, 0, 0, 2]].concat();
+    let ids = [&id[..], &[0, 0, 0, 1, 0, 0, 0, 2]].concat();
     let greeting = [&b"TLRC\0\x01"[..], &ids, &[0; 11 + 16 + 32]].concat();
     let (foreign, user) = (stranger.issue("CN=broker"), authority.issue("CN=user"));
     for (mut peer, cause) in [
-        (
-            crate::support::client::Client::connect(address),
-            "does not speak TLS",
-        ),
+        (Client::connect(address), "does not speak TLS"),
         (
             authority.connect(address, None),
             "a client certificate is required",
@@ -88,7 +88,7 @@ fn a_peer_needs_both_a_certificate_and_the_clusters_secret() {
     wait_until("three brokers", || {
         cluster
             .client()
-            .call(&crate::support::requests::metadata(&[]))
+            .call(&requests::metadata(&[]))
             .brokers
             .len()
             == 3
@@ -109,7 +109,7 @@ fn a_certificate_that_other_brokers_would_refuse_stops_the_start() {
             "usage",
         ),
     ] {
-        let zookeeper = crate::support::port::Port::reserve();
+        let zookeeper = Port::reserve();
         let settings = [
             &format!("ssl.keystore.location={}", identity.pem_file().display()),
             &format!("zookeeper.connect={}", zookeeper.address()),

@@ -119,6 +119,21 @@ fn a_request_may_come_one_byte_in_each_record() {
     );
 }
 
+/// Java's client does this after every 128 GiB.
+#[test]
+fn a_client_may_renew_the_keys_of_its_connection() {
+    let authority = Authority::new("issuer");
+    let broker = secured(&authority, &[]).started();
+    let mut client = authority.connect(broker.address(), None);
+    let topic = client.create_topic("renewed", 1, &[]);
+    let records = numbered(0..50, 20 * KIB);
+    for one in records.chunks(1) {
+        client.tls.as_mut().unwrap().refresh_traffic_keys().unwrap();
+        client.append(&topic, 0, one);
+    }
+    assert_same_records(&client.records(&topic, 0), &records, "renewed");
+}
+
 #[test]
 fn an_idle_connection_keeps_nothing_of_its_large_requests() {
     const CONNECTIONS: usize = 150;

@@ -136,7 +136,7 @@ fn a_certificate_encrypts_the_session_and_owns_the_nodes() {
     ));
     let said = broker.refusal();
     assert!(
-        said.contains("cannot reach ZooKeeper") && said.contains("UnknownIssuer"),
+        said.contains("cannot reach ZooKeeper") && said.contains("no issuer in the trust store"),
         "{said}"
     );
 }
