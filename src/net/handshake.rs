@@ -22,10 +22,10 @@ const LINGER: Duration = Duration::from_millis(500);
 pub async fn shake_hands(
     io: &Io,
     handle: Handle,
-    session: Session,
+    mut session: Session,
     burden: Burden,
 ) -> io::Result<(Socket, Option<CertificateDer<'static>>)> {
-    let (mut session, mut received) = (Box::new(session), 0);
+    let mut received = 0;
     send_raw(io, &handle, &session.take_owed()).await?;
     while session.is_handshaking() {
         if received >= HANDSHAKE_BYTES_MAX {
@@ -50,7 +50,7 @@ pub async fn shake_hands(
     }
     let certificate = session.peer_certificate();
     let tls = Some(Box::new(Protection {
-        session: (*session).into(),
+        session: session.into(),
         is_behind: false.into(),
     }));
     Ok((Socket { handle, tls }, certificate))

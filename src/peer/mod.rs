@@ -189,7 +189,9 @@ async fn secure(
     handle: Handle,
     session: io::Result<Session>,
 ) -> Result<Socket, PeerError> {
-    match async { net::shake_hands(io, handle, session?, Burden::Blocks).await }.await {
+    // On the heap, so that the futures of a connection without TLS stay small.
+    let shaken = Box::pin(async { net::shake_hands(io, handle, session?, Burden::Blocks).await });
+    match shaken.await {
         Ok((socket, _)) => Ok(socket),
         Err(error) if error.kind() == ErrorKind::InvalidData => Err(PeerError::Tls(error)),
         Err(error) => Err(error.into()),

@@ -25,7 +25,8 @@ enum End {
 }
 
 pub struct Session {
-    end: End,
+    /// Over a kilobyte, which every future that holds a session would have several copies of.
+    end: Box<End>,
     /// As received. Whoever reads the socket appends to them.
     pub records: BytesMut,
     /// Decrypted, and not yet taken.
@@ -78,7 +79,7 @@ impl Session {
 
     fn new(end: End) -> Session {
         Session {
-            end,
+            end: Box::new(end),
             records: BytesMut::new(),
             plain: Bytes::new(),
             owed: Output::default(),
@@ -87,7 +88,7 @@ impl Session {
     }
 
     fn state(&self) -> &CommonState {
-        match &self.end {
+        match &*self.end {
             End::Client(end) => end,
             End::Server(end) => end,
         }
@@ -219,7 +220,7 @@ impl Session {
         records: &mut BytesMut,
         out: &mut Output,
     ) -> io::Result<Step> {
-        let (used, step) = match &mut self.end {
+        let (used, step) = match &mut *self.end {
             End::Client(end) => act(end.process_tls_records(records), task, out),
             End::Server(end) => act(end.process_tls_records(records), task, out),
         };
