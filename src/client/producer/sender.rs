@@ -108,7 +108,10 @@ impl Sender {
     /// The batches for a broker's next request. None means that an answer has to come first.
     fn gather(&mut self, address: &str, lanes: &mut [Lane]) -> Vec<PartitionProduceData> {
         let (mut partitions, mut bytes) = (Vec::new(), 0);
-        if self.in_flight.get(address).map_or(0, VecDeque::len) == IN_FLIGHT_MAX {
+        // A session is renewed between requests, so those in flight must end first.
+        let must_log_in = (self.client.connections.get(address)).is_some_and(|it| it.must_log_in());
+        let window = if must_log_in { 1 } else { IN_FLIGHT_MAX };
+        if self.in_flight.get(address).map_or(0, VecDeque::len) >= window {
             return partitions;
         }
         for &index in &self.unsent {
