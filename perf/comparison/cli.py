@@ -50,7 +50,7 @@ Data stays under 10 GiB and is deleted at the end. The exit status is 1 if anyth
 KEYS = textwrap.fill(", ".join(f"{key}={json.dumps(value)}" for key, value in DEFAULTS.items()), 96)
 
 ABOUT_JOBS = "\n".join(
-    textwrap.fill(job.about, 98, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+    textwrap.fill(job.about, 98, initial_indent=f"  {name:<14}", subsequent_indent=" " * 16)
     for name, job in JOBS.items()
 )
 

@@ -136,6 +136,18 @@ impl Member {
         })
     }
 
+    /// What a transaction needs to commit this member's offsets.
+    pub fn group_metadata(&mut self) -> Result<super::GroupMetadata, ClientError> {
+        self.session.run(&mut self.client, |session, _, at| {
+            Ok(super::GroupMetadata {
+                group: session.group.clone(),
+                coordinator: at.to_owned(),
+                member_id: session.member_id.clone(),
+                generation: session.generation,
+            })
+        })
+    }
+
     fn commit_together(&mut self, offsets: &[(&TopicPartition, &i64)]) -> Result<(), ClientError> {
         let topics = self.commit_topics(offsets);
         self.session.run(&mut self.client, |session, client, at| {

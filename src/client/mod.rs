@@ -20,6 +20,7 @@ mod producer;
 mod sasl;
 mod security;
 mod topics;
+mod transactor;
 
 use std::collections::hash_map::Entry;
 use std::io;
@@ -47,6 +48,7 @@ pub use producer::{Producer, Producing};
 pub use sasl::{HANDSHAKE_VERSION, Login, Progress, Sasl};
 pub use security::Credential;
 pub use topics::NewTopic;
+pub use transactor::{GroupMetadata, Step, TransactionVersion, Transactor};
 
 /// The pause before another attempt, as the Java client's `retry.backoff.ms`.
 pub const RETRY_BACKOFF: Duration = Duration::from_millis(100);

@@ -14,7 +14,7 @@ use super::run::Run;
 use crate::client::{Client, ClientError, Member, RETRY_BACKOFF, TopicPartition};
 
 // The Java consumer's defaults.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The partitions that one consumer reads.

@@ -152,6 +152,41 @@ fn compaction_is_timed_until_one_record_of_each_key_is_left() {
 }
 
 #[test]
+fn transactions_are_checked_in_either_version_with_and_without_aborts() {
+    let cluster = Cluster::new(&[2, 1, 1]).started();
+    let alone = Broker::new(2).started();
+    for broker in [&alone, &cluster[2]] {
+        for (options, version, aborts) in [
+            ("--abort-percent 30", 2, true),
+            ("--abort-percent 30 --old-protocol", 1, true),
+            ("--rate 2000", 2, false),
+        ] {
+            // A producer's input takes two fetches.
+            let shape = "--producers 3 --records 590 --transaction-records 10 --record-size 6000";
+            let result = result(broker, &format!("transactions {shape} {options}"));
+            let counts = [
+                "records",
+                "checked_records",
+                "transactions",
+                "transaction_version",
+            ];
+            assert_eq!(counts.map(|name| &result[name]), [600, 600, 60, version]);
+            let figure = |name| result[name].as_f64().unwrap();
+            assert_eq!(figure("aborted_transactions") > 0.0, aborts, "{result}");
+            assert!(aborts || figure("records_per_second") < 2100.0, "{result}");
+            assert!(
+                0.0 < figure("commit_p50_us")
+                    && figure("commit_p99_us") <= figure("transaction_p99_us"),
+                "{result}"
+            );
+        }
+    }
+    let mut too_large = Process::spawn(&mut bench(&alone, "transactions --record-size 20000"));
+    assert_eq!(too_large.wait().code(), Some(2));
+    assert!(too_large.stderr().contains("lower --transaction-records"));
+}
+
+#[test]
 fn a_run_whose_broker_dies_is_void() {
     let mut broker = Broker::new(1).started();
     let mut bench = started(&mut bench(

@@ -1,6 +1,6 @@
 """Measurements of work other than a steady load, by name."""
 
-from . import commits, compaction, files, group, partitions, quota, scrape
+from . import commits, compaction, files, group, partitions, quota, scrape, transactions
 
 JOBS = {
     "commits": commits.JOB,
@@ -10,4 +10,5 @@ JOBS = {
     "partitions": partitions.JOB,
     "quota": quota.JOB,
     "scrape": scrape.JOB,
+    "transactions": transactions.JOB,
 }

@@ -2,7 +2,7 @@
 
 from ..host import CompareError, Figures
 from ..rounds import WARMUP_STEPS
-from .job import Bench, Job
+from .job import CORE_ROWS, Bench, Job, in_cores
 
 GROUPS = 1000
 
@@ -23,10 +23,7 @@ def _round(bench: Bench) -> Figures:
         raise CompareError(f"{bench.cluster.name} acknowledged nothing; use a longer --duration")
     return figures | {
         "commits_per_cpu_second": figures["commits"] / figures["cpu_seconds"],
-        "broker_cores": figures["cpu_seconds"] / figures["seconds"],
-        "jit_cores": figures["jit_cpu_seconds"] / figures["seconds"],
-        "generator_cores": figures["generator_cpu_seconds"] / figures["seconds"],
-        "machine_cores": figures["machine_cpu_seconds"] / figures["seconds"],
+        **in_cores(figures),
     }
 
 
@@ -35,10 +32,7 @@ JOB = Job(
     rows=(
         ("commits_per_cpu_second", "commits per CPU-second", 0),
         ("commits_per_second", "commits per second", 0),
-        ("broker_cores", "broker CPU, cores", 2),
-        ("jit_cores", "of which the JIT's", 2),
-        ("generator_cores", "generator CPU, cores", 2),
-        ("machine_cores", "whole machine CPU, cores", 2),
+        *CORE_ROWS,
         ("disk_bytes_written", "disk bytes written", 0),
     ),
     warm_up=_warm_up,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import brokers
@@ -14,6 +14,23 @@ from ..workload import Workload
 
 # --quick divides a job's size by this.
 QUICK_DIVISOR = 50
+
+CORE_ROWS = (
+    ("broker_cores", "broker CPU, cores", 2),
+    ("jit_cores", "of which the JIT's", 2),
+    ("generator_cores", "generator CPU, cores", 2),
+    ("machine_cores", "whole machine CPU, cores", 2),
+)
+
+
+def in_cores(figures: Figures) -> Figures:
+    """The figures of CORE_ROWS, from a run's."""
+    return {
+        "broker_cores": figures["cpu_seconds"] / figures["seconds"],
+        "jit_cores": figures["jit_cpu_seconds"] / figures["seconds"],
+        "generator_cores": figures["generator_cpu_seconds"] / figures["seconds"],
+        "machine_cores": figures["machine_cpu_seconds"] / figures["seconds"],
+    }
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,8 @@ class Job:
     # Whether a round leaves so much behind that the next needs a new broker.
     is_large: bool = False
     servers: tuple[str, ...] = ("kafka", "tailrace")
+    # What Kafka alone is given, because it does this job best so.
+    kafka_settings: dict[str, str] = field(default_factory=dict)
 
     def measure(self, method: Method, root: Path) -> dict[str, Measured]:
         measured = {name: Measured() for name in method.settings if name in self.servers}
@@ -77,6 +96,7 @@ class Job:
         progress(f"  {name}: starting and warming up")
         with scratch_in(root) as scratch:
             settings = {"group.initial.rebalance.delay.ms": "0"} | self.settings
+            settings |= self.kafka_settings if name == "kafka" else {}
             setup = brokers.Setup(1, settings | method.settings[name], method.broker_cpus, scratch)
             generator = Generator(method.binary, Workload(), method.generator_cpus, scratch)
             with brokers.start(name, method.binary, setup) as cluster:

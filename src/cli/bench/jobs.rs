@@ -80,6 +80,13 @@ pub enum Mode {
         #[arg(long, requires = "json")]
         stepped: bool,
     },
+    /// Copy the topic NAME-0 to NAME-1 in transactions that commit the offsets too
+    Transactions {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: super::transactions::Options,
+    },
 }
 
 impl Mode {
@@ -135,6 +142,7 @@ impl Mode {
                 record_size: record_bytes,
                 ..
             } => (Job::Compact(Compact { keys, record_bytes }), place, 1),
+            Self::Transactions { place, options } => (Job::Transactions(options.plan()?), place, 2),
         })
     }
 }

@@ -4,6 +4,7 @@ mod args;
 mod html;
 mod jobs;
 mod output;
+mod transactions;
 
 use std::{io, thread};
 

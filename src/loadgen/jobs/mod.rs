@@ -4,6 +4,7 @@ mod commit;
 mod compact;
 mod create;
 mod join;
+mod transactions;
 
 use std::slice;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 pub use commit::Commit;
 pub use compact::Compact;
 pub use join::{Join, Protocol};
+pub use transactions::Transactions;
 
 use super::{Boundary, Observer, Target, Totals};
 use crate::client::{Client, Metadata, NewTopic};
@@ -27,6 +29,7 @@ pub enum Job {
     Join(Join),
     Create { partitions: i32 },
     Compact(Compact),
+    Transactions(Transactions),
 }
 
 impl Job {
@@ -57,6 +60,7 @@ impl Job {
                 Self::Join(join) => join.run(bench),
                 Self::Create { partitions } => create::run(bench, *partitions),
                 Self::Compact(compact) => compact.run(bench),
+                Self::Transactions(transactions) => transactions.run(bench),
             }
         })
     }
