@@ -17,6 +17,7 @@ mod crashes;
 mod differential;
 mod disks;
 mod fetch;
+mod frameworks;
 mod group_storage;
 mod groups;
 mod layers;

@@ -16,10 +16,11 @@ use crate::support::process::{Process, java, repository};
 use crate::support::{files, kafka, requests, wait_until};
 use runner::Tools;
 
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 6] = [
     "group.initial.rebalance.delay.ms=0",
     "offsets.topic.num.partitions=1",
     "offsets.topic.replication.factor=1",
+    "transaction.state.log.num.partitions=1",
     "auto.leader.rebalance.enable=false",
     "log.retention.ms=86400000",
 ];
@@ -60,6 +61,7 @@ fn the_tools_print_the_same_on_one_node() {
         "records.txt",
         "groups.txt",
         "clients.txt",
+        "transactions.txt",
     ];
     assert_same(&scripts, kafka.address(), tailrace.address());
 }

@@ -24,6 +24,7 @@ const CLASSES: &[(&str, &str)] = &[
     ("log-dirs", "LogDirsCommand"),
     ("reassign-partitions", "reassign.ReassignPartitionsCommand"),
     ("topics", "TopicCommand"),
+    ("transactions", "TransactionsCommand"),
 ];
 
 pub struct Tools {
@@ -56,11 +57,13 @@ impl Tools {
         let (name, rest) = line.split_once(' ').unwrap();
         let class = CLASSES.iter().find(|tool| tool.0 == name).unwrap().1;
         let (arguments, input) = rest.split_at(rest.find(" < ").unwrap_or(rest.len()));
-        writeln!(
-            self.input,
-            "{class} {arguments} --bootstrap-server {broker}{input}"
-        )
-        .unwrap();
+        let bootstrap = format!("--bootstrap-server {broker}");
+        // One tool wants it before its subcommand, and the others after.
+        let words = match name {
+            "transactions" => [&bootstrap, arguments],
+            _ => [arguments, &bootstrap],
+        };
+        writeln!(self.input, "{class} {}{input}", words.join(" ")).unwrap();
         wait_for(line, || {
             self.process.assert_running();
             let output = self.process.stdout();

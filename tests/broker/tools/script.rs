@@ -7,6 +7,7 @@
 //! | two spaces | The command above prints this. It exits with 0, unless this says `exit 1` |
 //! | `> FILE TEXT` | Write a file, where `\n` ends a line |
 //! | `+ GROUP TOPIC PROTOCOL [INSTANCE]`, `- GROUP` | A consumer joins, or is closed |
+//! | `~ ID TOPIC ENDING` | A transaction writes two records to partition 0. Its ending is `commit`, `abort` or `open` |
 
 use std::iter;
 use std::net::SocketAddr;
@@ -16,7 +17,9 @@ use regex_lite::Regex;
 
 use super::runner::Tools;
 use crate::clients::Library;
+use crate::frameworks::python;
 use crate::members::Members;
+use crate::support::process::run;
 use crate::support::{wait_to_see, wait_until};
 
 /// What differs between two runs against Kafka itself.
@@ -83,6 +86,9 @@ pub fn play<'a>(script: &'a str, tools: &mut Tools, broker: SocketAddr) -> Vec<(
             "#" => {}
             ">" => tools.write_file(first, &(others.replace("\\n", "\n") + "\n")),
             "+" => members.join(first, 'a', others),
+            "~" => drop(run(python("transact.py")
+                .arg(broker.to_string())
+                .args(rest.split(' ')))),
             "-" => {
                 members.leave(first, 'a');
                 wait_until("the consumer to close", || {
