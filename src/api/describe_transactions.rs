@@ -11,6 +11,9 @@ use crate::txn::{Action, Answer};
 /// A short request can ask for one large transaction many times over. Ids past this are refused.
 const PARTITIONS_PER_REPLY_MAX: usize = 500_000;
 
+/// Past this, the reply names only the first, and refuses it.
+const IDS_MAX: usize = 100_000;
+
 /// Ids answered before the shard's other work gets a turn.
 const IDS_PER_TURN: usize = 64;
 
@@ -19,8 +22,11 @@ pub(super) async fn handle(
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let (mut states, mut partitions) = (Vec::new(), 0);
-    for id in request.transactional_ids {
-        let reply = match partitions > PARTITIONS_PER_REPLY_MAX {
+    let mut ids = request.transactional_ids;
+    let has_too_many = ids.len() > IDS_MAX;
+    ids.truncate(if has_too_many { 1 } else { IDS_MAX });
+    for id in ids {
+        let reply = match has_too_many || partitions > PARTITIONS_PER_REPLY_MAX {
             true => Err(ResponseError::InvalidRequest),
             false => ask(&cx.node, &id, Action::Describe).await,
         };

@@ -10,6 +10,9 @@ use crate::group::Pattern;
 use crate::shard::Shard;
 use crate::txn::Filter;
 
+/// Of states and producer ids together.
+const FILTERS_MAX: usize = 100_000;
+
 /// Steps of matching before the shard's other work gets a turn.
 const STEPS_PER_TURN: usize = 1 << 20;
 /// For one id. A pattern that could take more is refused.
@@ -32,6 +35,9 @@ async fn list(
     shard: &Shard,
     request: &ListTransactionsRequest,
 ) -> Result<Vec<TransactionState>, ResponseError> {
+    if request.state_filters.len() + request.producer_id_filters.len() > FILTERS_MAX {
+        return Err(ResponseError::InvalidRequest);
+    }
     let pattern = request.transactional_id_pattern.as_deref();
     let pattern = pattern.filter(|text| !text.is_empty()).map(Pattern::new);
     let pattern = (pattern.transpose()).map_err(|_| ResponseError::InvalidRegularExpression)?;

@@ -108,6 +108,11 @@ impl Request {
             {
                 Err(ResponseError::InvalidTransactionTimeout)
             }
+            Action::Add { ref partitions, .. } | Action::Verify { ref partitions, .. }
+                if partitions.len() > limits::PARTITIONS_MAX =>
+            {
+                Err(ResponseError::PolicyViolation)
+            }
             _ => Ok(()),
         }
     }
