@@ -1,11 +1,14 @@
 //! The transaction coordinator through crashes and failovers, and at its edges.
 
-use kafka_protocol::ResponseError::{InvalidProducerIdMapping, TransactionalIdNotFound};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::ResponseError::{
+    InvalidProducerIdMapping, InvalidRequest, NotEnoughReplicas, TransactionalIdNotFound,
+};
+use kafka_protocol::messages::{ListTransactionsRequest, ProduceRequest, ProduceResponse};
 
 use crate::support::broker::Broker;
 use crate::support::client::Client;
 use crate::support::cluster::Cluster;
+use crate::support::markers::write_markers;
 use crate::support::process::{java, run};
 use crate::support::requests::{self, Topic};
 use crate::support::transactions::{Transactor, describe};
@@ -168,4 +171,32 @@ fn an_unused_id_expires_and_its_producer_gets_a_new_one() {
     let renewed = client.call(&by.renew());
     assert_eq!((renewed.error_code, renewed.producer_epoch), (0, 0));
     assert_ne!(renewed.producer_id.0, by.id);
+}
+
+#[test]
+fn a_coordinator_that_was_replaced_cannot_confirm_a_late_write() {
+    let broker = Broker::new(2).started();
+    let mut client = broker.client();
+    let topic = client.create_topic("orders", 1, &[]);
+    let by = Transactor::start(&mut client, "orders-service", LONG_MS);
+    write(&mut client, &by.produce(&topic, 0, 0));
+    // As its successor would send it.
+    let marker = by.marker("orders", &[0], false).with_coordinator_epoch(9);
+    client.call(&write_markers([marker]));
+    let late = client.call_at(11, &by.produce(&topic, 0, 1));
+    assert_eq!(outcome(late), (NotEnoughReplicas.code(), -1));
+    assert_eq!(client.await_stable(&topic, 0), (2, vec![0]));
+}
+
+#[test]
+fn questions_past_their_limits_are_refused_whole() {
+    let broker = Broker::new(1).started();
+    let mut client = broker.client();
+    let states = client
+        .call(&describe(&vec!["a"; 100_001]))
+        .transaction_states;
+    let codes: Vec<_> = states.iter().map(|it| it.error_code).collect();
+    assert_eq!(codes, [InvalidRequest.code()]);
+    let list = ListTransactionsRequest::default().with_producer_id_filters(vec![1.into(); 100_001]);
+    assert_eq!(client.call(&list).error_code, InvalidRequest.code());
 }
