@@ -134,9 +134,17 @@ fn one_line(event: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_find_no_room_are_counted() {
+        (0..6).for_each(|_| drop(Line(vec![b'x'; QUEUED_BYTES_MAX / 4])));
+        assert_eq!((LINES.len(), dropped_lines()), (4, 2));
+    }
+
     #[test]
     fn an_event_stays_on_one_line() {
-        let line = super::one_line("group é\nERROR forged\r\u{9b}\n".as_bytes());
+        let line = one_line("group é\nERROR forged\r\u{9b}\n".as_bytes());
         assert_eq!(line, "group é\\nERROR forged\\u000d\\u009b\n");
     }
 }

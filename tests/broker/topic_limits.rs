@@ -7,6 +7,7 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use crate::support::broker::Broker;
 use crate::support::requests::{self, creatable, create_topics, delete_topics};
+use crate::support::wait_until;
 
 fn first_use(names: &[&str]) -> MetadataRequest {
     requests::metadata(names).with_allow_auto_topic_creation(true)
@@ -49,14 +50,15 @@ fn the_log_says_once_why_a_topic_is_not_made_on_first_use() {
             [0]
         );
     }
-    assert_eq!(
+    let mut count = || {
         broker
             .process()
             .stderr()
             .matches("replication factor of 3")
-            .count(),
-        1
-    );
+            .count()
+    };
+    wait_until("the reason", || count() > 0);
+    assert_eq!(count(), 1);
 }
 
 #[test]

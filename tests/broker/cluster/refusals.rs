@@ -244,7 +244,9 @@ fn the_replication_listener_serves_only_peers_that_have_the_secret() {
     let (mut node, _) = cluster.zookeeper.get("/cluster").unwrap();
     let secret: Vec<u8> = serde_json::from_value(node["secret"].take()).unwrap();
     dial(&cluster, &id, &secret).unwrap().assert_silent();
-    assert!(cluster[2].process().stderr().contains("secret"));
+    wait_until("the reason", || {
+        cluster[2].process().stderr().contains("secret")
+    });
 
     // Nor does a client become a follower by saying so on the client listener.
     cluster[1].freeze();
