@@ -24,6 +24,7 @@ const IDENTITIES: &[&str] = &[
     "index",
     "batch_index",
     "node_id",
+    "producer_id",
 ];
 const NIL_ID: &str = "00000000-0000-0000-0000-000000000000";
 
