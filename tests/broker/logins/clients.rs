@@ -26,7 +26,7 @@ struct Setup {
 }
 
 impl Setup {
-    fn start(session_ms: u32) -> Setup {
+    fn start() -> Setup {
         let (authority, issuer, port) = (Authority::new("tests"), Issuer::start(), Port::reserve());
         let address = port.address();
         let mut broker = Broker::new(2).with(&[
@@ -36,7 +36,7 @@ impl Setup {
                 WITH_PASSWORDS.join(",")
             ),
             &sasl::plain_users("sasl_ssl", &[USER]),
-            &format!("connections.max.reauth.ms={session_ms}"),
+            "connections.max.reauth.ms=3000",
         ]);
         let settings = authority
             .broker_settings()
@@ -74,7 +74,7 @@ fn mechanisms() -> impl Iterator<Item = &'static str> {
 
 /// `faults` are the secrets for which the issuer gives a bad token.
 fn check(driver: &mut Command, faults: &[&str]) {
-    let mut setup = Setup::start(3000);
+    let mut setup = Setup::start();
     let topic = setup.broker.client().create_topic(USER, 1, &[]);
     let good = mechanisms().map(|name| (format!("{name}:{USER}:{}", password(USER)), "accepted"));
     let wrong = WITH_PASSWORDS.map(|name| (name, "wrong")).into_iter();
@@ -121,7 +121,7 @@ fn librdkafka_logs_in() {
 
 #[test]
 fn the_load_generator_logs_in_and_says_why_it_cannot() {
-    let mut setup = Setup::start(3000);
+    let mut setup = Setup::start();
     let start = |name: &str, login: &str| {
         let file = setup.broker.home().join(name);
         let tls = setup.authority.client_properties(None);

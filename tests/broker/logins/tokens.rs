@@ -1,11 +1,18 @@
 //! OAUTHBEARER: where the keys come from, their rotation, and tokens that end.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{fs, thread};
 
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
 use super::{REFUSED, attempt, await_log};
 use crate::support::broker::Broker;
+use crate::support::certs::Authority;
 use crate::support::issuer::{Issuer, Key};
 use crate::support::{requests, wait_until};
 
@@ -103,4 +110,38 @@ fn a_session_ends_with_its_token_and_keys_may_be_in_a_file() {
     renewed.call(&requests::metadata(&[]));
     lapsed.send(&requests::metadata(&[]));
     lapsed.assert_closed("the token's end");
+}
+
+#[test]
+fn keys_come_over_https_only_from_an_issuer_that_is_trusted() {
+    let (authority, other) = (Authority::new("issuers"), Authority::new("others"));
+    let identity = authority.issue("CN=issuer");
+    let key = PrivateKeyDer::from_pem_file(identity.pem_file()).unwrap();
+    let server = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.certificate()], key);
+    let server = Arc::new(server.unwrap());
+    let issuer = Issuer::behind("https", move |socket| {
+        StreamOwned::new(ServerConnection::new(server.clone()).unwrap(), socket)
+    });
+    let with_option = |key: &str, authority: &Authority| {
+        trusting(&issuer).with(&[&format!(
+            "sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule \
+             required ssl.{key}.location=\"{}\";",
+            authority.pem_file().display()
+        )])
+    };
+    for broker in [trusting(&issuer), with_option("truststore", &other)] {
+        let said = broker.refusal();
+        assert!(said.contains("certificate"), "{said}");
+    }
+    assert!(
+        with_option("keystore", &authority)
+            .refusal()
+            .contains("ssl option")
+    );
+    let broker = with_option("truststore", &authority).started();
+    assert_eq!(present(&broker, &issuer.token("admin", 60)), 0);
 }

@@ -144,7 +144,7 @@ impl Client {
                 self.try_receive::<SaslAuthenticateRequest>()
             }
             None => {
-                self.socket.write_all(&with_length(text.as_bytes()))?;
+                self.write_all(&with_length(text.as_bytes()))?;
                 Ok(SaslAuthenticateResponse::default().with_auth_bytes(self.read_frame()?))
             }
         };
