@@ -1,6 +1,8 @@
 //! How clients log in to the SASL listeners.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +40,8 @@ pub struct SaslConfig {
     /// Those of all listeners.
     pub offers: Vec<Offer>,
     pub initial_user: Option<(String, Secret)>,
+    /// Its password file, if every user of the host may read that.
+    pub exposed_file: Option<String>,
     pub failure_delay: Duration,
 }
 
@@ -126,7 +130,9 @@ pub(super) fn read(
         &sources.unscoped(),
         "connection.failed.authentication.delay.ms",
     );
+    let is_public = |path: &String| fs::metadata(path).is_ok_and(|file| file.mode() & 0o004 != 0);
     Ok(SaslConfig {
+        exposed_file: Some(sources.value(INITIAL_PASSWORD).to_string()).filter(is_public),
         offers,
         initial_user,
         failure_delay: delay,

@@ -140,7 +140,9 @@ impl State {
             false => "200 OK",
         };
         let (mut stream, length) = (reader.into_inner(), body.len());
-        let head = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close");
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {length}\r\nConnection: close"
+        );
         stream
             .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
             .ok()?;
