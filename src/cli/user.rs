@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Create(create) => create.run(client, format),
         Command::List => list(client, format),
-        Command::Delete { users, consent } => delete(client, &users, consent, format),
+        Command::Delete { users, consent } => delete(client, users, consent, format),
     }
 }
 
@@ -172,9 +172,16 @@ fn list(client: &mut Client, format: Format) -> Result<()> {
     Ok(table.print(format)?)
 }
 
-fn delete(client: &mut Client, users: &[String], consent: Consent, format: Format) -> Result<()> {
+fn delete(
+    client: &mut Client,
+    mut users: Vec<String>,
+    consent: Consent,
+    format: Format,
+) -> Result<()> {
+    users.sort();
+    users.dedup();
     let mut doomed = Vec::new();
-    for user in users {
+    for user in &users {
         let credentials = client.credentials(Some(user))?;
         ensure!(
             !credentials.is_empty(),

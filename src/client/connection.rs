@@ -1,6 +1,6 @@
 //! One blocking connection to a broker: framing, correlation and version negotiation.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, IoSlice, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
@@ -76,6 +76,8 @@ pub struct Connection {
     unanswered: i32,
     /// When to log in again.
     renew_at: Option<Instant>,
+    /// Once nothing else refers to it, the next one is read over it, which saves zeroing a buffer.
+    last_response: Bytes,
 }
 
 impl Connection {
@@ -95,6 +97,7 @@ impl Connection {
             correlation_id: 0,
             unanswered: 0,
             renew_at: None,
+            last_response: Bytes::new(),
         };
         connection.negotiate()?;
         connection.log_in()?;
@@ -149,6 +152,21 @@ impl Connection {
         self.send(&frame)
     }
 
+    /// The same for a request that `encode` gives in pieces, which are not copied.
+    pub(super) fn start_in_pieces<R: Request>(
+        &mut self,
+        version_max: i16,
+        encode: impl FnOnce(i16) -> Vec<Bytes>,
+    ) -> Result<(), ClientError> {
+        let version = self.versions.newest::<R>(version_max)?;
+        let (mut head, body) = (self.head::<R>(version)?, encode(version));
+        let body_bytes = body.iter().map(Bytes::len).sum();
+        set_size(&mut head, body_bytes);
+        let pieces = std::iter::once(&head[..]).chain(body.iter().map(|piece| &piece[..]));
+        self.unanswered += 1;
+        self.send_pieces(&mut Vec::from_iter(pieces.map(IoSlice::new)))
+    }
+
     /// Waits for the response to the oldest such request.
     pub(super) fn finish<R: Request>(
         &mut self,
@@ -192,12 +210,8 @@ impl Connection {
         self.receive::<R>(version)
     }
 
-    /// Encodes the next request.
-    pub(super) fn frame<R: Request>(
-        &mut self,
-        version: i16,
-        request: &R,
-    ) -> Result<Vec<u8>, ClientError> {
+    /// Begins the next request, with room for its size.
+    fn head<R: Request>(&mut self, version: i16) -> Result<Vec<u8>, ClientError> {
         if self.unanswered == 0 && self.must_log_in() {
             self.log_in()?;
         }
@@ -205,18 +219,30 @@ impl Connection {
         let mut frame = vec![0; 4];
         let client_id = &self.connector.config().client_id;
         encode_header::<R>(&mut frame, version, self.correlation_id, client_id);
+        Ok(frame)
+    }
+
+    /// Encodes the next request.
+    pub(super) fn frame<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<Vec<u8>, ClientError> {
+        let mut frame = self.head::<R>(version)?;
         frame.reserve_exact(request.compute_size(version).unwrap_or(0));
         request.encode(&mut frame, version).map_err(|error| {
             ClientError::Protocol(format!("cannot encode {}: {error}", api_name::<R>()))
         })?;
-        let size = (frame.len() - 4) as u32;
-        frame[..4].copy_from_slice(&size.to_be_bytes());
+        set_size(&mut frame, 0);
         Ok(frame)
     }
 
     pub(super) fn send(&mut self, frame: &[u8]) -> Result<(), ClientError> {
-        let stream = self.stream.get_mut();
-        let sent = stream.write_all(frame).and_then(|()| stream.flush());
+        self.send_pieces(&mut [IoSlice::new(frame)])
+    }
+
+    fn send_pieces(&mut self, pieces: &mut [IoSlice<'_>]) -> Result<(), ClientError> {
+        let sent = write_all(self.stream.get_mut(), pieces);
         sent.map_err(|cause| io_error(&self.address, cause))
     }
 
@@ -233,12 +259,15 @@ impl Connection {
                 self.address
             )));
         }
-        let mut response = vec![0; size];
+        let last = std::mem::take(&mut self.last_response);
+        let mut response = last.try_into_mut().unwrap_or_default();
+        response.resize(size, 0);
         self.stream
             .read_exact(&mut response)
             .map_err(|cause| io_error(&self.address, cause))?;
 
-        let mut response = Bytes::from(response);
+        self.last_response = response.freeze();
+        let mut response = self.last_response.clone();
         let header = ResponseHeader::decode(&mut response, R::Response::header_version(version))
             .map_err(|error| self.malformed::<R>(error))?;
         if header.correlation_id != self.correlation_id.wrapping_sub(self.unanswered) {
@@ -266,6 +295,24 @@ impl AsRawFd for Connection {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
     }
+}
+
+/// `more` bytes will follow `frame`.
+fn set_size(frame: &mut [u8], more: usize) {
+    let size = (frame.len() - 4 + more) as u32;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+}
+
+fn write_all(stream: &mut impl Write, mut pieces: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !pieces.is_empty() {
+        match stream.write_vectored(pieces) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => IoSlice::advance_slices(&mut pieces, count),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    stream.flush()
 }
 
 fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {

@@ -57,6 +57,11 @@ impl BatchBuilder {
         self.batch.is_transactional = is_transactional;
     }
 
+    /// Makes room for so many more bytes, so that the batch is not moved as it grows.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.body.reserve(bytes);
+    }
+
     pub(super) fn control(&mut self) {
         (self.batch.is_transactional, self.batch.is_control) = (true, true);
     }

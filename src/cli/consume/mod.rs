@@ -187,7 +187,9 @@ impl Reader<'_> {
             if self.args.to_end && self.fetcher.is_done() {
                 break;
             }
-            for event in self.fetcher.poll()? {
+            let events = self.fetcher.poll()?;
+            let is_quiet = events.is_empty();
+            for event in events {
                 match event {
                     Event::Records(_) if self.left == 0 => {}
                     Event::Records(fetched) => self.print(fetched)?,
@@ -203,7 +205,7 @@ impl Reader<'_> {
             }
             self.out.flush()?;
             // A quiet topic gives no write that would find this out.
-            if is_stdout_closed() && self.left > 0 && !self.fetcher.is_done() {
+            if is_quiet && is_stdout_closed() && !self.fetcher.is_done() {
                 return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
             }
         }

@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
-
 use super::{Header, Producing};
 use crate::records::{BatchBuilder, Decoder, ValidBatch};
 
@@ -48,6 +46,11 @@ impl<'a> Lane<'a> {
             || self.builder.is_empty()
     }
 
+    /// For a batch that is likely to fill up.
+    pub fn reserve(&mut self, batch_bytes: usize) {
+        self.builder.reserve(batch_bytes.min(self.batch_bytes_max));
+    }
+
     #[inline]
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.builder.push(timestamp, key, value, self.headers);
@@ -65,14 +68,14 @@ impl<'a> Lane<'a> {
     }
 
     /// The next batch, if it may be sent now.
-    pub fn take(&mut self) -> Option<Bytes> {
+    pub fn take(&mut self) -> Option<ValidBatch> {
         let window = if self.is_known { IN_FLIGHT_MAX } else { 1 };
         let batch = self
             .finished
             .get(self.sent)
             .filter(|_| self.sent < window)?;
         self.sent += 1;
-        Some(batch.to_bytes())
+        Some(batch.clone())
     }
 
     /// Drops the oldest batch, and gives the number of its records.
@@ -106,7 +109,9 @@ impl<'a> Lane<'a> {
             for record in records.expect("the batch was built here") {
                 let record = record.expect("the batch was built here");
                 if place == 0 && self.finished.is_empty() && self.builder.len() == records_max {
-                    self.batch_bytes_max = self.batch_bytes_max.min(self.builder.size());
+                    // The first half of the records may be a tiny part of the bytes.
+                    let half = self.builder.size().max(oldest.size() / 2);
+                    self.batch_bytes_max = self.batch_bytes_max.min(half);
                     self.finish();
                 } else if !self.has_room(usize::MAX, record.key, record.value) {
                     self.finish();
@@ -116,5 +121,29 @@ impl<'a> Lane<'a> {
         }
         self.finish();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::records::Compression;
+
+    #[test]
+    fn a_split_after_a_tiny_record_leaves_batches_large() {
+        let how = Producing {
+            compression: Compression::None,
+            headers: &[],
+            partition: None,
+        };
+        let mut lane = Lane::new(how, (1, 0));
+        for size in [1, 3000, 3000] {
+            lane.push(0, None, Some(&vec![0; size]));
+        }
+        lane.finish();
+        lane.split().unwrap();
+        assert_eq!(lane.finished.len(), 3);
+        lane.push(0, None, Some(&[0; 1000]));
+        assert!(lane.has_room(usize::MAX, None, Some(&[0; 1000])));
     }
 }

@@ -1,6 +1,7 @@
 //! An idempotent producer for one topic, with acks=all. It chooses partitions and builds batches.
 
 mod lane;
+mod request;
 mod sender;
 
 use super::{Client, ClientError, Metadata, partition_of};
@@ -87,6 +88,7 @@ impl<'a> Producer<'a> {
             _ => index,
         };
         self.finish(index);
+        self.lanes[index].reserve(batch_bytes);
         self.lanes[index].push(timestamp, key, value);
         if self.finished_bytes < REQUEST_BYTES_MIN {
             return Ok(());

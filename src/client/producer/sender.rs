@@ -8,18 +8,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 
 use super::lane::{IN_FLIGHT_MAX, Lane};
+use super::request;
 use crate::client::batches::NAMED_VERSION_MAX;
 use crate::client::{Client, ClientError, Metadata, RETRY_BACKOFF, check};
+use crate::records::ValidBatch;
 
 /// A request takes no more batches once it has this much.
 const REQUEST_BYTES: usize = 1 << 20;
 /// So that the unread responses always fit a socket's buffer.
 const BATCHES_PER_REQUEST: usize = 500;
-const ALL_REPLICAS: i16 = -1;
 
 pub struct Sender {
     /// It asks for metadata only while nothing is in flight.
@@ -30,6 +30,8 @@ pub struct Sender {
     unsent: BTreeSet<usize>,
     /// By broker address: the partitions in each unanswered request, sorted. No queue is empty.
     in_flight: BTreeMap<String, VecDeque<Vec<usize>>>,
+    /// The brokers whose last answer was over a quota, and when they will read again.
+    throttled: BTreeMap<String, Instant>,
     /// The partitions whose oldest batch was refused for its size.
     too_large: Vec<usize>,
     /// The first failure since the last recovery.
@@ -47,6 +49,7 @@ impl Sender {
             metadata,
             unsent: BTreeSet::new(),
             in_flight: BTreeMap::new(),
+            throttled: BTreeMap::new(),
             too_large: Vec::new(),
             failure: None,
             stalled_since: None,
@@ -87,7 +90,7 @@ impl Sender {
             let partitions = self.gather(&address, lanes);
             if partitions.is_empty() {
                 self.receive(&address, lanes);
-            } else if let Err(error) = self.request(&address, partitions) {
+            } else if let Err(error) = self.request(&address, &partitions) {
                 self.hang_up(&address, error);
             }
         }
@@ -106,11 +109,17 @@ impl Sender {
     }
 
     /// The batches for a broker's next request. None means that an answer has to come first.
-    fn gather(&mut self, address: &str, lanes: &mut [Lane]) -> Vec<PartitionProduceData> {
+    fn gather(&mut self, address: &str, lanes: &mut [Lane]) -> Vec<(usize, ValidBatch)> {
         let (mut partitions, mut bytes) = (Vec::new(), 0);
         // A session is renewed between requests, so those in flight must end first.
         let must_log_in = (self.client.connections.get(address)).is_some_and(|it| it.must_log_in());
-        let window = if must_log_in { 1 } else { IN_FLIGHT_MAX };
+        // A write to a broker that is not reading could time out.
+        let is_throttled = self.throttled.contains_key(address);
+        let window = if must_log_in || is_throttled {
+            1
+        } else {
+            IN_FLIGHT_MAX
+        };
         if self.in_flight.get(address).map_or(0, VecDeque::len) >= window {
             return partitions;
         }
@@ -121,12 +130,11 @@ impl Sender {
             if self.leader(index) == Some(address)
                 && let Some(batch) = lanes[index].take()
             {
-                bytes += batch.len();
-                let partition = PartitionProduceData::default().with_index(index as i32);
-                partitions.push(partition.with_records(Some(batch)));
+                bytes += batch.header().size();
+                partitions.push((index, batch));
             }
         }
-        for index in partitions.iter().map(|it| it.index as usize) {
+        for &(index, _) in &partitions {
             if !lanes[index].has_unsent() {
                 self.unsent.remove(&index);
             }
@@ -137,20 +145,22 @@ impl Sender {
     fn request(
         &mut self,
         address: &str,
-        partitions: Vec<PartitionProduceData>,
+        partitions: &[(usize, ValidBatch)],
     ) -> Result<(), ClientError> {
-        let indexes = partitions.iter().map(|it| it.index as usize).collect();
-        let topic = TopicProduceData::default()
-            .with_name(self.topic.clone())
-            .with_partition_data(partitions);
-        let request = ProduceRequest::default()
-            .with_acks(ALL_REPLICAS)
-            .with_timeout_ms(self.client.timeout_ms())
-            .with_topic_data(vec![topic]);
-        (self.client.connection(address)?).start(NAMED_VERSION_MAX, &request)?;
+        self.wait_out_throttle(address);
+        let timeout_ms = self.client.timeout_ms();
+        let encode = |version| request::encode(version, timeout_ms, &self.topic, partitions);
+        let connection = self.client.connection(address)?;
+        connection.start_in_pieces::<ProduceRequest>(NAMED_VERSION_MAX, encode)?;
         let requests = self.in_flight.entry(address.to_owned()).or_default();
-        requests.push_back(indexes);
+        requests.push_back(partitions.iter().map(|(index, _)| *index).collect());
         Ok(())
+    }
+
+    fn wait_out_throttle(&self, address: &str) {
+        if let Some(until) = self.throttled.get(address) {
+            thread::sleep(until.saturating_duration_since(Instant::now()));
+        }
     }
 
     fn drain(&mut self, lanes: &mut [Lane]) {
@@ -169,15 +179,17 @@ impl Sender {
         if requests.is_empty() {
             self.in_flight.remove(address);
         }
+        self.wait_out_throttle(address);
         let connection = self.client.connection(address);
         let response = connection.and_then(|it| it.finish::<ProduceRequest>(NAMED_VERSION_MAX));
-        if let Err(error) = response.and_then(|it| self.on_response(it, &indexes, lanes)) {
+        if let Err(error) = response.and_then(|it| self.on_response(address, it, &indexes, lanes)) {
             self.hang_up(address, error);
         }
     }
 
     fn on_response(
         &mut self,
+        address: &str,
         response: ProduceResponse,
         indexes: &[usize],
         lanes: &mut [Lane],
@@ -214,9 +226,10 @@ impl Sender {
                 }
             }
         }
-        // Over its quota, a client is not read from for this long.
+        self.throttled.remove(address);
         if let Ok(throttle_ms @ 1..) = u64::try_from(response.throttle_time_ms) {
-            thread::sleep(Duration::from_millis(throttle_ms));
+            let until = Instant::now() + Duration::from_millis(throttle_ms);
+            self.throttled.insert(address.to_owned(), until);
         }
         Ok(())
     }

@@ -68,6 +68,7 @@ impl Cli {
     /// Waits for each prompt and types its answer. All that it shows comes as stdout.
     fn on_a_terminal(&self, line: &str, dialogue: &[(&str, &str)]) -> Outcome {
         let mut python = command("python3");
+        python.env("TERM", "xterm");
         python.args(["-c", ON_A_TERMINAL, TAILRACE]);
         python.args(line.split_whitespace()).args(&self.0);
         let (mut process, mut keyboard) = piped(python);

@@ -1,6 +1,6 @@
 use std::fs;
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -44,7 +44,7 @@ pub fn users(broker: &Broker) {
         "user delete billing other --yes",
         "\"other\" does not exist",
     );
-    cli.ok("user delete billing --yes");
+    cli.ok("user delete billing billing --yes");
     await_mechanisms(&[]);
 }
 
@@ -185,4 +185,39 @@ fn the_least_rights_are_enough_over_tls_and_past_the_end_of_a_session() {
         .failure("AuthorizationFailed");
     writer.fails("consume orders", "TopicAuthorizationFailed");
     writer.fails("topic delete orders --yes", "TopicAuthorizationFailed");
+}
+
+#[test]
+fn a_file_outlasts_its_sessions_under_a_quota_and_its_progress_is_shown() {
+    let broker = Broker::new(1).with(&[
+        "listeners=SASL_PLAINTEXT://127.0.0.1:0",
+        "sasl.enabled.mechanisms=PLAIN",
+        "connections.max.reauth.ms=1000",
+        &sasl::plain_users("sasl_plaintext", &["orders"]),
+    ]);
+    let broker = broker.started();
+    let mut admin = broker.client();
+    admin.log_in("PLAIN", "orders");
+    let rates = ["producer_byte_rate=1500000", "consumer_byte_rate=3000000"];
+    admin.set_quota(&["user=orders"], &rates);
+    let [properties, file] = ["properties", "lines"].map(|name| broker.home().join(name));
+    let login = sasl::client_properties("PLAIN", "orders");
+    fs::write(&properties, login + "\nsecurity.protocol=SASL_PLAINTEXT").unwrap();
+    let text = String::from_iter((0..5000).map(|number| format!("{number:999}\n")));
+    fs::write(&file, &text).unwrap();
+    let mut cli = Cli::of(&broker);
+    cli.0
+        .push(format!("--command-config={}", properties.display()));
+    cli.ok("topic create events -p 1");
+
+    let started = Instant::now();
+    let produce = format!("produce events {}", file.display());
+    let shown = cli.on_a_terminal(&produce, &[]).success();
+    assert!(started.elapsed() > Duration::from_secs(2));
+    assert!(shown.contains(" of 4.77 MiB, "), "{shown:?}");
+    assert!(
+        shown.contains("Produced 5000 records to events."),
+        "{shown:?}"
+    );
+    assert!(cli.ok("consume events -e") == text);
 }
