@@ -10,6 +10,7 @@ use serde_json::json;
 use super::confirm::Consent;
 use super::output::{Format, Table, preview};
 use super::serve::Settings;
+use super::text::counted;
 use crate::tune::{self, Change, Finding, Host, Journal, Status, Topology};
 
 #[derive(clap::Args)]
@@ -87,7 +88,10 @@ pub fn run(args: &Args) -> Result<()> {
                 return Ok(changes(&plan, |_| "planned".into()).print(*format)?);
             }
             preview(&changes(&plan, |_| "planned".into()));
-            consent.ask(&format!("change {} settings of this host", plan.len()))?;
+            consent.ask(&format!(
+                "change {} of this host",
+                counted(plan.len(), "setting")
+            ))?;
             let outcomes = if *undo {
                 journal.undo()
             } else {
@@ -111,17 +115,19 @@ fn report(findings: &[Finding], format: Format) -> Result<()> {
     for it in findings {
         table.row(json!([it.area, it.subject, it.status, it.found, it.wanted]));
     }
-    table.print(format)?;
+    let printed = table.print(format);
     let count = |status| findings.iter().filter(|it| it.status == status).count();
-    if count(Status::Tune) > 0 && !format.json {
-        writeln!(
+    let printed = printed.and_then(|()| match count(Status::Tune) > 0 && !format.json {
+        true => writeln!(
             io::stdout(),
             "\n`tailrace tune apply` changes those marked `tune`."
-        )?;
-    }
+        ),
+        false => Ok(()),
+    });
+    // The exit code gives the verdict even if nobody reads the report.
     let failed = count(Status::Fail);
     ensure!(failed == 0, "{failed} of the checks failed");
-    Ok(())
+    Ok(printed?)
 }
 
 fn changes(plan: &[Change], state: impl Fn(usize) -> String) -> Table {
@@ -139,17 +145,21 @@ fn changes(plan: &[Change], state: impl Fn(usize) -> String) -> Table {
 fn conclude(plan: &[Change], outcomes: &[io::Result<()>], format: Format) -> Result<()> {
     let refused = outcomes.iter().filter(|it| it.is_err()).count();
     if refused == 0 && !format.json {
-        return Ok(writeln!(io::stdout(), "Changed {} settings.", plan.len())?);
+        return Ok(writeln!(
+            io::stdout(),
+            "Changed {}.",
+            counted(plan.len(), "setting")
+        )?);
     }
     let state = |index: usize| match &outcomes[index] {
         Ok(()) => "changed".to_owned(),
         Err(error) => format!("refused: {error}"),
     };
-    changes(plan, state).print(format)?;
+    let printed = changes(plan, state).print(format);
     ensure!(
         refused == 0,
         "the kernel refused {refused} of the {} changes",
         plan.len()
     );
-    Ok(())
+    Ok(printed?)
 }

@@ -274,6 +274,13 @@ fn what_only_the_operator_can_mend_is_named_and_left_alone() {
         host.faults(&given),
         (expected.map(String::from).into(), false)
     );
+    let (_, unread) = std::io::pipe().unwrap();
+    let mut check = command(TAILRACE);
+    check.args(["tune", "check", "--root"]).arg(host.0.path());
+    assert_eq!(
+        check.stdout(unread).output().unwrap().status.code(),
+        Some(1)
+    );
 }
 
 #[test]
@@ -294,7 +301,7 @@ fn an_undo_carries_on_past_a_refusal_and_remembers_it() {
     host.set("proc/sys/vm/swappiness", "1");
     assert_eq!(
         host.succeed(&["apply", "--undo", "--yes"]),
-        "Changed 1 settings.\n"
+        "Changed 1 setting.\n"
     );
     assert_eq!(host.get("proc/sys/vm/swappiness"), "60");
     assert!(!host.path(JOURNAL).exists());
