@@ -1,6 +1,7 @@
 # From the repository's root:
 #   docker build -f tuning/Dockerfile -t tailrace .
-#   docker run --security-opt seccomp=tuning/seccomp.json -p 127.0.0.1:9092:9092 -v tailrace:/var/lib/tailrace tailrace
+#   docker run --security-opt seccomp=tuning/seccomp.json -p 127.0.0.1:9092:9092 -p 127.0.0.1:9644:9644 \
+#     -v tailrace:/var/lib/tailrace tailrace
 # Docker's default seccomp profile blocks io_uring.
 
 FROM rust:1.95-bookworm AS build
@@ -17,7 +18,8 @@ COPY --from=build /usr/local/bin/tailrace /usr/local/bin/
 USER 9092
 WORKDIR /var/lib/tailrace
 VOLUME /var/lib/tailrace
-EXPOSE 9092
+EXPOSE 9092 9644
 ENTRYPOINT ["tailrace"]
 # For clients on the same machine. Others need `serve --config` with an address that they can reach.
-CMD ["serve", "--set", "listeners=PLAINTEXT://:9092", "--set", "advertised.listeners=PLAINTEXT://127.0.0.1:9092"]
+CMD ["serve", "--set", "listeners=PLAINTEXT://:9092", "--set", "advertised.listeners=PLAINTEXT://127.0.0.1:9092", \
+     "--set", "admin.listener=:9644"]
