@@ -38,7 +38,7 @@ def _store(scratch: Path) -> Path:
     """A key and its self-signed certificate."""
     path = scratch / "broker.pem"
     if not path.exists():
-        key = ["-nodes", "-newkey", "rsa:2048", "-keyout", "-"]
+        key = ["-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", "-"]
         names = ["-subj", "/CN=broker", "-addext", f"subjectAltName=IP:{LOOPBACK}"]
         text = output_of(["openssl", "req", "-x509", *key, *names])
         path.touch(mode=0o600)

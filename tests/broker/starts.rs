@@ -59,7 +59,7 @@ fn bad_settings_are_named() {
         ("log.segment.bytes=-1", &["log.segment.bytes", "-1"]),
         ("shard.cpus=1000", &["shard.cpus", "1000"]),
         ("shard.7.ring.depth=64", &["shard.7.ring.depth"]),
-        ("listeners=SSL://127.0.0.1:0", &["listeners"]),
+        ("listeners=SSL://127.0.0.1:0", &["ssl.keystore.location"]),
         ("authorizer.class.name=Strict", &["authorizer.class.name"]),
         ("log.cleanup.policy=shred", &["log.cleanup.policy"]),
         ("no-equals-sign", &["no-equals-sign", "KEY=VALUE"]),
