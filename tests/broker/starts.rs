@@ -62,7 +62,7 @@ fn bad_settings_are_named() {
         ("listeners=SSL://127.0.0.1:0", &["ssl.keystore.location"]),
         ("authorizer.class.name=Strict", &["authorizer.class.name"]),
         ("log.cleanup.policy=shred", &["log.cleanup.policy"]),
-        ("no-equals-sign", &["no-equals-sign", "KEY=VALUE"]),
+        ("no-equals-sign", &["has no =", "KEY=VALUE"]),
     ];
     for (setting, words) in cases {
         assert_refused_on_old_and_new(&broker, words, |broker| broker.set(setting));
