@@ -6,10 +6,9 @@ use std::{env, fs};
 
 use crate::support::broker::{TAILRACE, cpus};
 use crate::support::port::Port;
-use crate::support::process::{Process, command, installed, jvm, run, tool};
+use crate::support::process::{Process, command, installed, jvm, repository, run, tool};
 use crate::support::{files, wait_for, wait_until};
 
-const PAGE: &str = include_str!("../../docs/security.md");
 const PORTS: [u16; 10] = [2281, 9093, 9094, 9095, 9193, 9194, 9195, 9643, 9644, 9645];
 const ZOOKEEPER: &str = "zkServer.sh start-foreground ./zoo.cfg";
 
@@ -43,7 +42,8 @@ fn start(line: &str, home: &Path, zookeeper: &Port) -> Process {
 fn the_page_leads_from_nothing_to_a_locked_down_cluster() {
     let (home, ports) = (files::scratch(), PORTS.map(|_| Port::reserve()));
     let numbers = regex_lite::Regex::new(r"\b\d{4}\b").unwrap();
-    let page = numbers.replace_all(PAGE, |found: &regex_lite::Captures| {
+    let page = fs::read_to_string(repository().join("docs/security.md")).unwrap();
+    let page = numbers.replace_all(&page, |found: &regex_lite::Captures| {
         let place = PORTS.iter().position(|port| port.to_string() == found[0]);
         place.map_or(found[0].to_owned(), |place| {
             ports[place].address().port().to_string()

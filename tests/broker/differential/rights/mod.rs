@@ -20,12 +20,11 @@ use crate::support::broker::Broker;
 use crate::support::client::Client;
 use crate::support::port::Port;
 use crate::support::process::{Process, java};
-use crate::support::requests::{self, text};
-use crate::support::{files, kafka, wait_until};
+use crate::support::requests;
+use crate::support::{files, kafka, sasl, wait_until};
 use stage::Stage;
 
 const NO_LOGIN: &str = "no login";
-const PASSWORD: &str = "secret";
 
 /// Sends the request, and writes its answer down under a name.
 type Ask = Box<dyn Fn(&mut Probe, &mut Stage, &str) + Sync>;
@@ -83,10 +82,7 @@ impl Case {
 
 fn log_in(address: SocketAddr, user: &str) -> Client {
     let mut client = Client::connect(address);
-    client.call(&SaslHandshakeRequest::default().with_mechanism(text("PLAIN")));
-    let proof = format!("\0{user}\0{PASSWORD}").into();
-    let answer = client.call(&SaslAuthenticateRequest::default().with_auth_bytes(proof));
-    assert_eq!(answer.error_code, 0, "{answer:?}");
+    client.log_in("PLAIN", user);
     client
 }
 
@@ -173,14 +169,8 @@ fn assert_rights_matter(case: &Case, transcript: &Transcript) {
 fn every_api_answers_each_degree_of_rights_as_kafka_does() {
     let cases = cases::all();
     let users = BTreeMap::from_iter(cases.iter().flat_map(|case| case.roles().into_values()));
-    let passwords: String = users
-        .keys()
-        .map(|it| format!(" user_{it}=\"{PASSWORD}\""))
-        .collect();
-    let jaas = format!(
-        "listener.name.sasl_plaintext.plain.sasl.jaas.config=\
-         org.apache.kafka.common.security.plain.PlainLoginModule required{passwords};"
-    );
+    let names = Vec::from_iter(users.keys().map(String::as_str));
+    let jaas = sasl::plain_users("SASL_PLAINTEXT", &names);
     let mut settings = vec![
         AUTHORIZER,
         "super.users=User:ANONYMOUS",
