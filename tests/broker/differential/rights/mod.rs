@@ -206,7 +206,7 @@ fn every_api_answers_each_degree_of_rights_as_kafka_does() {
     });
 
     let mut apis = Client::connect(c)
-        .call(&ApiVersionsRequest::default())
+        .call_at(0, &ApiVersionsRequest::default())
         .api_keys;
     // Versions 0 to 2 of Produce are advertised and not served.
     apis.iter_mut()
