@@ -68,6 +68,13 @@ pub fn flush() {
     }
 }
 
+/// For a thread that may wait, and would rather than lose its next line.
+pub fn await_room() {
+    while QUEUED_BYTES.load(SeqCst) > QUEUED_BYTES_MAX / 2 {
+        thread::sleep(10 * PAUSE);
+    }
+}
+
 pub fn dropped_lines() -> u64 {
     DROPPED.load(SeqCst)
 }

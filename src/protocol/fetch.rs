@@ -116,12 +116,15 @@ impl ResponseFrames {
         if version >= 5 {
             out.bytes.put_i64(offsets.log_start_offset);
         }
-        // Kafka's list of aborted transactions is null unless it was asked for or the topic is unknown.
+        // Kafka's list of aborted transactions is null unless it was asked for or the topic is unknown
+        // or refused.
         let lists_aborted = match partition.offsets {
             Ok(_) => is_read_committed,
             Err(error) => matches!(
                 error,
-                ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId
+                ResponseError::UnknownTopicOrPartition
+                    | ResponseError::UnknownTopicId
+                    | ResponseError::TopicAuthorizationFailed
             ),
         };
         out.count(lists_aborted.then_some(partition.aborted.len()));

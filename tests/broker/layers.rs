@@ -24,6 +24,7 @@ const LAYERS: &[&[&str]] = &[
 /// Imports within a row, which go one way only.
 const SIDEWAYS: &[(&str, &str)] = &[
     ("broker", "runtime"),
+    ("access", "logging"),
     ("txn", "group"),
     ("protocol", "io"),
     ("protocol", "metadata"),

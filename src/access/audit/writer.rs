@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::{Event, LANES, WRITER};
+use crate::logging;
 
 /// Between rounds, so that a flood wakes this thread seldom.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -117,6 +118,8 @@ fn log(event: &Event) {
         detail,
         outcome,
     ] = (event.fields()).map(|(_, text)| Some(text).filter(|text| !text.is_empty()));
+    // Events then wait in their lanes, where one kind cannot crowd out another.
+    logging::await_room();
     tracing::info!(
         target: "tailrace::audit",
         event = kind,

@@ -272,6 +272,18 @@ fn deletion(stage: &mut Stage) -> DeleteTopicsRequest {
     requests::delete_topics(stage.version, &[&doomed.name, "open-absent", "shut-absent"])
 }
 
+fn deletion_by_id(stage: &Stage, topics: &[Topic]) -> DeleteTopicsRequest {
+    let request = requests::delete_topics(stage.version, &["shut-absent", "open-absent"]);
+    let nameless = delete_topics_request::DeleteTopicState::default().with_name(None);
+    let topics = topics
+        .iter()
+        .map(|it| nameless.clone().with_topic_id(it.id));
+    match stage.version {
+        ..6 => request,
+        6.. => request.with_topics(topics.collect()),
+    }
+}
+
 const RESOURCES: [configs::Resource; 5] = [
     (TOPIC, "open"),
     (TOPIC, "shut"),
@@ -304,11 +316,10 @@ fn management() -> Vec<Case> {
         case("own topics", &["delete topic"], deletion),
         case("all topics", &["delete cluster"], deletion),
         case("by id", &["describe topic"], |it| {
-            let request = requests::delete_topics(it.version, &["shut-absent", "open-absent"]);
-            let topic = |topic: &Topic| delete_topics_request::DeleteTopicState::default().with_name(None).with_topic_id(topic.id);
             // A user that may delete anything must leave the other cases their topics.
             let doomed = ["open", "shut"].map(|stem| it.admin.create_topic(&it.fresh(stem), 1, &[]));
-            if it.version < 6 { request } else { request.with_topics(doomed.iter().chain(&it.topics[2..3]).map(topic).collect()) }
+            deletion_by_id(it, &doomed)
         }),
+        case("by an unknown id", &[], |it| deletion_by_id(it, &it.topics[2..3])),
     ]
 }
