@@ -4,7 +4,6 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
-use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
@@ -97,38 +96,54 @@ pub(in crate::api) async fn create_partitions(
     response
 }
 
+/// One entry of DeleteTopics. A valid one has a name or an id, and not both.
+type Target<'a> = (Option<&'a TopicName>, Uuid);
+
 /// Needs DELETE on each topic or on the cluster.
 pub(in crate::api) async fn delete_topics(
     gate: &Gate,
     mut request: DeleteTopicsRequest,
     handler: impl Handler<DeleteTopicsRequest>,
 ) -> DeleteTopicsResponse {
-    let named = |name| DeleteTopicState::default().with_name(Some(name));
-    let names = std::mem::take(&mut request.topic_names);
-    request.topics.extend(names.into_iter().map(named));
-    let name_of = |topic: &DeleteTopicState| {
-        let route = || gate.shard.route_by_id(TopicId(topic.topic_id));
-        (topic.name.clone()).or_else(|| Some(wire_name(&route()?.topic.name)))
+    let name_of = |(name, id): Target| {
+        let route = || gate.shard.route_by_id(TopicId(id));
+        (name.cloned()).or_else(|| Some(wire_name(&route()?.topic.name)))
     };
     let needs_each = gate.shard.config.delete_topic_enable && !gate.allows_cluster(Delete);
-    let refused = gate.split(
-        &mut request.topics,
-        |topic| needs_each.then(|| deletion_refusal(gate, topic))?,
-        |topic, code| {
-            let is_shown =
-                |name: &TopicName| topic.name.is_some() || gate.allows(Describe, Topic, name);
-            DeletableTopicResult::default()
-                .with_name(name_of(topic).filter(is_shown))
-                .with_topic_id(topic.topic_id)
-                .with_error_code(code)
-        },
+    let refusal = |target: Target| needs_each.then(|| deletion_refusal(gate, target))?;
+    let answer = |target: Target, code| {
+        let is_shown = |name: &TopicName| target.0.is_some() || gate.allows(Describe, Topic, name);
+        DeletableTopicResult::default()
+            .with_name(name_of(target).filter(is_shown))
+            .with_topic_id(target.1)
+            .with_error_code(code)
+    };
+    let mut refused = gate.split(
+        &mut request.topic_names,
+        |name| refusal((Some(name), Uuid::nil())),
+        |name, code| answer((Some(name), Uuid::nil()), code),
     );
+    refused.extend(gate.split(
+        &mut request.topics,
+        |topic| refusal((topic.name.as_ref(), topic.topic_id)),
+        |topic, code| answer((topic.name.as_ref(), topic.topic_id), code),
+    ));
+    let old = request
+        .topic_names
+        .iter()
+        .map(|name| (Some(name), Uuid::nil()));
+    let new = request
+        .topics
+        .iter()
+        .map(|topic| (topic.name.as_ref(), topic.topic_id));
     // A result has both a name and an id once the topic is found, so each is tried as a key.
-    let changes = gate.changes(request.topics.iter().map(|topic| {
-        let name =
-            name_of(topic).map_or_else(|| TopicId(topic.topic_id).to_string(), |it| it.to_string());
-        let key = (topic.name.clone(), topic.topic_id);
-        (key, Change::of(Topic, &name, String::new()))
+    let changes = gate.changes(old.chain(new).map(|(name, id)| {
+        let shown =
+            name_of((name, id)).map_or_else(|| TopicId(id).to_string(), |it| it.to_string());
+        (
+            (name.cloned(), id),
+            Change::of(Topic, &shown, String::new()),
+        )
     }));
     let mut response = handler.run(request).await;
     changes.settle(response.responses.iter().flat_map(|it| {
@@ -138,11 +153,11 @@ pub(in crate::api) async fn delete_topics(
     response
 }
 
-fn deletion_refusal(gate: &Gate, topic: &DeleteTopicState) -> Option<i16> {
-    match (&topic.name, topic.topic_id.is_nil()) {
+fn deletion_refusal(gate: &Gate, (name, id): Target) -> Option<i16> {
+    match (name, id.is_nil()) {
         // The handler calls these invalid.
         (None, true) | (Some(_), false) => None,
-        (None, false) => gate.topic_refusal(Delete, ("", topic.topic_id), 0),
+        (None, false) => gate.topic_refusal(Delete, ("", id), 0),
         (Some(name), true) if !gate.allows(Describe, Topic, name) => gate
             .refusal(Delete, Topic, name)
             .or_else(|| gate.refusal(Describe, Topic, name)),
