@@ -16,7 +16,6 @@ const IDENTITIES: &[&str] = &[
     "transactional_id",
     "key",
     "resource_name",
-    "transactional_id",
     "api_key",
     "member_id",
     "partition_index",
