@@ -101,6 +101,13 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} does not settle"
 
+      - alert: TailraceGroupsUnwatched
+        expr: tailrace_group_series_incomplete == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has too many groups or offsets to report the lag of all"
+
       - alert: TailraceAuditEventsDropped
         expr: sum by (job, instance) (increase(tailrace_audit_dropped_events_total[10m])) > 0
         labels: { severity: warning }

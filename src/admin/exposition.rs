@@ -30,6 +30,7 @@ const OF_BROKER: &[Metric<Scrape>] = &[
     (Gauge, "tailrace_under_min_isr_partitions", "Partitions led here that have fewer than min.insync.replicas in sync.", |it| it.led.under_min_isr as f64),
     (Gauge, "tailrace_reassigning_partitions", "Partitions led here that are being moved.", |it| it.led.reassigning as f64),
     (Gauge, "tailrace_consumer_unmeasured_partitions", "Committed offsets left out of the lag, as no leader answered.", |it| it.lags.iter().map(|row| row.2.unknown).sum::<usize>() as f64),
+    (Gauge, "tailrace_group_series_incomplete", "1 if a limit has left groups or their lag out of this scrape.", |it| u8::from(it.is_cut).into()),
     (Counter, "tailrace_logging_dropped_lines", "Lines of the broker's log that standard error did not take.", |_| logging::dropped_lines() as f64),
     (Counter, "process_cpu_seconds", "CPU time of the whole process.", |_| vitals::cpu_seconds(ClockId::CLOCK_PROCESS_CPUTIME_ID)),
 ];

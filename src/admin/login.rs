@@ -19,8 +19,8 @@ use super::Shards;
 use super::failure::Failure;
 use super::server::Peer;
 use crate::access::Caller;
-use crate::api::{self, Presented};
-use crate::config::{ClientAuth, Config, ListenerConfig};
+use crate::api::{self, LoggedIn, Presented};
+use crate::config::{ClientAuth, Config, ListenerConfig, Offer, StoreSource};
 use crate::metadata::Principal;
 
 /// How long credentials count without another check, and so how long they outlast their user.
@@ -47,6 +47,27 @@ fn strictest(config: &Config) -> (usize, &ListenerConfig) {
     strictest.expect("there is a listener")
 }
 
+/// Those of the listeners that would let the caller get as far as a login. A certificate is checked
+/// against the strictest one's truststore, and so opens no listener that has another.
+fn offers(config: &Config) -> Arc<[Offer]> {
+    fn trust(listener: &ListenerConfig) -> Option<&StoreSource> {
+        Some(&listener.tls.as_ref()?.truststore.as_ref()?.source)
+    }
+    let (_, own) = strictest(config);
+    let is_open = |listener: &&Arc<ListenerConfig>| match (trust(listener), trust(own)) {
+        _ if !needs_certificate(listener) => true,
+        (Some(StoreSource::File(one)), Some(StoreSource::File(other))) => one == other,
+        (Some(StoreSource::Inline(one)), Some(StoreSource::Inline(other))) => {
+            one.expose() == other.expose()
+        }
+        (one, other) => one.is_none() && other.is_none(),
+    };
+    let open = config.listeners.iter().filter(is_open);
+    open.flat_map(|it| &it.sasl)
+        .flat_map(|sasl| sasl.offers.clone())
+        .collect()
+}
+
 /// The place of the listener whose TLS settings serve HTTPS: the strictest, if it has any.
 pub fn tls_listener(config: &Config) -> Option<usize> {
     let (own, _) = strictest(config);
@@ -64,17 +85,37 @@ pub fn check_transport(uses_tls: bool, peer: &Peer) -> Result<(), Failure> {
     }
 }
 
+/// Credentials that have passed a check, by the salted digest of their header.
+#[derive(Default)]
+struct Trusted(HashMap<[u8; 32], (Principal, Instant)>);
+
+impl Trusted {
+    fn get(&self, digest: &[u8; 32], now: Instant) -> Option<Principal> {
+        let (principal, until) = self.0.get(digest)?;
+        (now < *until).then(|| principal.clone())
+    }
+
+    fn add(&mut self, digest: [u8; 32], login: &LoggedIn, now: Instant) {
+        self.0.retain(|_, (_, until)| now < *until);
+        if self.0.len() < TRUSTED_MAX {
+            let until = now + login.lifetime.map_or(TRUST, |left| left.min(TRUST));
+            self.0.insert(digest, (login.principal.clone(), until));
+        }
+    }
+}
+
 pub struct Logins {
     config: Arc<Config>,
+    offers: Arc<[Offer]>,
     salt: Uuid,
-    /// By the salted digest of the header.
-    trusted: RefCell<HashMap<[u8; 32], (Principal, Instant)>>,
+    trusted: RefCell<Trusted>,
     checks: Arc<Semaphore>,
 }
 
 impl Logins {
     pub fn new(config: Arc<Config>) -> Logins {
         Logins {
+            offers: offers(&config),
             config,
             salt: Uuid::new_v4(),
             trusted: RefCell::default(),
@@ -112,24 +153,24 @@ impl Logins {
     ) -> Result<Principal, Failure> {
         let digest = Sha256::new().chain_update(self.salt).chain_update(header);
         let digest: [u8; 32] = digest.finalize().into();
-        if let Some((principal, until)) = self.trusted.borrow().get(&digest)
-            && Instant::now() < *until
-        {
-            return Ok(principal.clone());
+        if let Some(principal) = self.trusted.borrow().get(&digest, Instant::now()) {
+            return Ok(principal);
         }
         let refusal = || unauthorized("The user name, password or token is wrong.");
         let presented = parse(header).ok_or_else(refusal)?;
         let (place, address) = (self.checks.clone().acquire_owned().await, peer.address);
+        let offers = self.offers.clone();
         let check = shards.on_any(move |node| async move {
-            (api::check_login(&node, presented, address).await, place).0
+            (
+                api::check_login(&node, &offers, presented, address).await,
+                place,
+            )
+                .0
         });
         let login = check.await.ok_or_else(refusal)?;
-        let (now, mut trusted) = (Instant::now(), self.trusted.borrow_mut());
-        trusted.retain(|_, (_, until)| now < *until);
-        if trusted.len() < TRUSTED_MAX {
-            let until = now + login.lifetime.map_or(TRUST, |left| left.min(TRUST));
-            trusted.insert(digest, (login.principal.clone(), until));
-        }
+        self.trusted
+            .borrow_mut()
+            .add(digest, &login, Instant::now());
         Ok(login.principal)
     }
 }
@@ -154,6 +195,25 @@ fn parse(header: &[u8]) -> Option<Presented> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn credentials_are_trusted_for_a_minute_or_until_they_end() {
+        let (mut trusted, start) = (Trusted::default(), Instant::now());
+        let seconds = Duration::from_secs;
+        for (key, lifetime, last) in [(0, None, 59), (1, Some(3600), 59), (2, Some(5), 4)] {
+            let login = LoggedIn {
+                principal: Principal::user("support"),
+                lifetime: lifetime.map(seconds),
+            };
+            trusted.add([key; 32], &login, start);
+            let after = |passed| trusted.get(&[key; 32], start + seconds(passed));
+            assert_eq!(
+                [after(last), after(last + 1)],
+                [Some(login.principal), None]
+            );
+        }
+        assert_eq!(trusted.get(&[3; 32], start), None);
+    }
 
     #[test]
     fn with_tls_in_the_cluster_only_this_host_may_do_without_it() {

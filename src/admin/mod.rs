@@ -8,6 +8,7 @@ mod exposition;
 mod extents;
 mod failure;
 mod lag;
+mod lane;
 mod login;
 mod routes;
 mod scrape;

@@ -10,12 +10,12 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use prometheus_client::encoding::prometheus_text;
-use tokio::sync::Semaphore;
-use tokio::task::spawn_local;
+
 use tokio::time::timeout;
 
 use super::failure::Failure;
 use super::lag::LagMeter;
+use super::lane::Lane;
 use super::login::{self, Logins};
 use super::server::Peer;
 use super::view::View;
@@ -28,15 +28,17 @@ const READY_PATIENCE: Duration = Duration::from_secs(2);
 /// Worked on at once. Each kind has its own, so that a busy console holds up no scrape.
 const SCRAPES_MAX: usize = 2;
 const QUERIES_MAX: usize = 8;
+/// Of each kind's answers, while they wait for their clients.
+const UNSENT_BYTES_MAX: usize = 256 << 20;
 
 pub struct Routes {
     config: Arc<Config>,
     stage: Arc<Stage>,
     logins: Logins,
     lag: Rc<LagMeter>,
-    scrapes: Arc<Semaphore>,
-    queries: Arc<Semaphore>,
-    probes: Arc<Semaphore>,
+    scrapes: Lane,
+    queries: Lane,
+    probes: Lane,
 }
 
 impl Routes {
@@ -46,9 +48,9 @@ impl Routes {
             config,
             stage,
             lag: Rc::default(),
-            scrapes: Semaphore::new(SCRAPES_MAX).into(),
-            queries: Semaphore::new(QUERIES_MAX).into(),
-            probes: Semaphore::new(1).into(),
+            scrapes: Lane::new(SCRAPES_MAX, UNSENT_BYTES_MAX),
+            queries: Lane::new(QUERIES_MAX, UNSENT_BYTES_MAX),
+            probes: Lane::new(1, 0),
         }
     }
 
@@ -85,12 +87,14 @@ impl Routes {
         let view = View::take(shards, caller);
         if path == "/metrics" {
             let lag = self.lag.clone();
-            let text = limited(&self.scrapes, async { scrape::run(view.await, lag).await });
+            let text = (self.scrapes).run(async { scrape::run(view.await, lag).await });
             let content_type = [(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)];
-            return Ok((content_type, text.await?).into_response());
+            return Ok((content_type, self.scrapes.hold(text.await?)?).into_response());
         }
         let query = async move { console::answer(&view.await, &request.uri).await };
-        Ok(axum::Json(limited(&self.queries, query).await?).into_response())
+        let text = self.queries.run(query).await?.to_string();
+        let content_type = [(CONTENT_TYPE, "application/json")];
+        Ok((content_type, self.queries.hold(text)?).into_response())
     }
 
     fn shards(&self) -> Result<Shards, Failure> {
@@ -103,7 +107,7 @@ impl Routes {
             return Err(Failure::unavailable("The broker is stopping."));
         }
         let shards = self.shards()?;
-        let probe = limited(&self.probes, async move {
+        let probe = self.probes.run(async move {
             let is_live = shards.on_each(|node| async move {
                 let shard = &node.shard;
                 shard.own_epoch().is_some() && shard.members().is_live(shard.config.node_id)
@@ -118,14 +122,4 @@ impl Routes {
         let stuck = |_| Err(Failure::unavailable("A shard does not answer."));
         timeout(READY_PATIENCE, probe).await.unwrap_or_else(stuck)
     }
-}
-
-/// The work keeps its place until it ends, so a client cannot start more by hanging up.
-async fn limited<T: 'static>(
-    places: &Arc<Semaphore>,
-    work: impl Future<Output = T> + 'static,
-) -> T {
-    let place = places.clone().acquire_owned().await;
-    let work = spawn_local(async move { (work.await, place).0 });
-    work.await.expect("the work neither panics nor is aborted")
 }

@@ -22,6 +22,10 @@ const PARTITIONS_PER_TURN: usize = 256;
 /// On each shard. Groups past these have no series.
 const GROUPS_MAX: usize = 20_000;
 const OFFSETS_MAX: usize = 200_000;
+/// Over all shards, since clients choose the names that every series of a group repeats.
+const LABEL_BYTES_MAX: usize = 32 << 20;
+/// What a series takes besides those names.
+const SERIES_BYTES: usize = 64;
 
 #[derive(Debug)]
 pub struct Scrape {
@@ -40,6 +44,8 @@ pub struct Scrape {
     pub groups: Vec<(StrBytes, &'static str, usize)>,
     pub lags: Vec<(StrBytes, TopicName, Lag)>,
     pub lag_age: Option<Duration>,
+    /// A limit has left some of `groups` or `lags` out.
+    pub is_cut: bool,
 }
 
 #[derive(Debug)]
@@ -69,13 +75,21 @@ pub async fn run(view: View, meter: Rc<LagMeter>) -> Result<String, Failure> {
             let coordinator = node.shard.mesh.service::<Coordinator>();
             coordinator.census(GROUPS_MAX, OFFSETS_MAX)
         });
-        let groups = Rc::new(census.await.into_iter().flatten().collect::<Vec<_>>());
-        (groups.clone(), meter.read(view.clone(), groups).await)
+        let (groups, cuts): (Vec<_>, Vec<_>) = census.await.into_iter().unzip();
+        let groups = Rc::new(groups.into_iter().flatten().collect::<Vec<_>>());
+        let lag = meter.read(view.clone(), groups.clone()).await;
+        (groups, lag, cuts.contains(&true))
     };
     let disks = (view.shards).on_any(|node| async move { vitals::disks(&node) });
-    let ((groups, lag), shards, disks) = join3(lag, view.shards.on_each(survey), disks).await;
+    let ((groups, lag, is_cut), shards, disks) =
+        join3(lag, view.shards.on_each(survey), disks).await;
 
-    let groups = (groups.iter()).filter(|it| view.may_describe(ResourceType::Group, &it.id));
+    let mut room = Room {
+        bytes: LABEL_BYTES_MAX,
+        is_cut,
+    };
+    let groups = (groups.iter())
+        .filter(|it| view.may_describe(ResourceType::Group, &it.id) && room.takes(it.id.len()));
     let groups: Vec<_> = groups
         .map(|it| (it.id.clone(), it.state, it.members))
         .collect();
@@ -83,7 +97,9 @@ pub async fn run(view: View, meter: Rc<LagMeter>) -> Result<String, Failure> {
     let shown: HashSet<_> = groups.iter().map(|(id, ..)| id).collect();
     let lags = lag.iter().flat_map(|measurement| &measurement.rows);
     let lags = lags.filter(|(group, topic, _)| {
-        shown.contains(group) && view.may_describe(ResourceType::Topic, topic)
+        shown.contains(group)
+            && view.may_describe(ResourceType::Topic, topic)
+            && room.takes(group.len() + topic.len())
     });
     let lags = lags.cloned().collect();
 
@@ -110,7 +126,23 @@ pub async fn run(view: View, meter: Rc<LagMeter>) -> Result<String, Failure> {
         groups,
         lags,
         lag_age: lag.map(|measurement| measurement.started.elapsed()),
+        is_cut: room.is_cut,
     }))
+}
+
+/// What is left for the series of groups.
+struct Room {
+    bytes: usize,
+    is_cut: bool,
+}
+
+impl Room {
+    fn takes(&mut self, name_bytes: usize) -> bool {
+        let left = self.bytes.checked_sub(name_bytes + SERIES_BYTES);
+        self.bytes = left.unwrap_or(self.bytes);
+        self.is_cut |= left.is_none();
+        left.is_some()
+    }
 }
 
 async fn survey(node: Rc<Node>) -> ShardScrape {
@@ -160,4 +192,23 @@ fn topics(view: &View, shards: &[ShardScrape]) -> Vec<TopicScrape> {
         Some(topic)
     });
     topics.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_that_finds_no_room_is_noted_and_keeps_no_short_one_out() {
+        let mut room = Room {
+            bytes: 2 * SERIES_BYTES + 20,
+            is_cut: false,
+        };
+        assert!(room.takes(10) && !room.is_cut);
+        assert_eq!(
+            [11, 10, 0].map(|bytes| room.takes(bytes)),
+            [false, true, false]
+        );
+        assert!(room.is_cut);
+    }
 }

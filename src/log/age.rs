@@ -44,12 +44,15 @@ impl Log {
             return Ok(Some(first));
         }
         let bytes = self.read_bytes(offset, 0).await?;
-        let Some(batch) = records::batches(&bytes).next() else {
-            return Ok(None);
+        // Inflating a batch can take tens of milliseconds, which no client should wait for.
+        let find = move || {
+            let Some(batch) = records::batches(&bytes).next() else {
+                return Ok(None);
+            };
+            let (header, body) = batch.map_err(damaged)?;
+            find_record(&header, body, |record| record.offset >= offset)
         };
-        let (header, body) = batch.map_err(damaged)?;
-        let found = find_record(&header, body, |record| record.offset >= offset)?;
-        self.io().yield_now().await;
+        let found = self.io().compute(find).await?;
         Ok(found.map(|record| record.timestamp))
     }
 }

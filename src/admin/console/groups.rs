@@ -1,7 +1,7 @@
 //! Groups, their members and their lag.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use bytes::{Buf, Bytes};
 use futures::future::join_all;
@@ -81,7 +81,7 @@ pub async fn list(view: &View, listing: &Listing) -> Value {
 pub async fn describe(view: &View, listing: &Listing) -> Result<Value, Failure> {
     let id = GroupId(listing.name.clone().into());
     let coordinator = coordinator_of(view, &id)?;
-    let (state, members) = members(view, coordinator, &id).await?;
+
     let positions = committed(view, coordinator, &id).await?;
     let extents = extents::look_up(view, &positions).await;
     let name = |id: PartitionId| view.routes[&id.topic].topic.name.as_str();
@@ -91,13 +91,9 @@ pub async fn describe(view: &View, listing: &Listing) -> Result<Value, Failure> 
     });
     let (partitions, mut page) = listing.page(&all);
 
-    let mut owners = HashMap::new();
-    for member in &members {
-        for (topic, indexes) in &member.assigned {
-            let owned = indexes.iter().map(|index| (topic.as_str(), *index));
-            owners.extend(owned.map(|partition| (partition, &member.client_id)));
-        }
-    }
+    let on_page = (partitions.iter()).map(|((id, _), _)| (name(*id), id.index));
+    let (state, members) = members(view, coordinator, &id, &on_page.collect()).await?;
+    let owner = |partition| members.iter().find(|it| it.on_page.contains(&partition));
     let rows = partitions.iter().map(|&(&(id, offset), extent)| {
         json!({
             "topic": name(id),
@@ -105,13 +101,12 @@ pub async fn describe(view: &View, listing: &Listing) -> Result<Value, Failure> 
             "offset": offset,
             "end": extent.map(|it| it.end),
             "lag": Lag::of([extent]),
-            "client_id": owners.get(&(name(id), id.index)).map(|it| it.as_str()),
+            "client_id": owner((name(id), id.index)).map(|it| it.client_id.as_str()),
         })
     });
     let shown = members.iter().take(MEMBERS_SHOWN_MAX).map(|member| {
-        let partitions: usize = member.assigned.iter().map(|(_, it)| it.len()).sum();
         let (id, client_id, host) = (&*member.id, &*member.client_id, &*member.host);
-        json!({ "id": id, "client_id": client_id, "host": host, "partitions": partitions })
+        json!({ "id": id, "client_id": client_id, "host": host, "partitions": member.partitions })
     });
     page["rows"] = rows.collect();
     page["members"] = shown.collect();
@@ -157,31 +152,58 @@ async fn committed(view: &View, at: BrokerId, group: &GroupId) -> Result<Vec<Pos
     Ok(positions)
 }
 
-struct Member {
+/// Each by its topic's name and its index.
+type Partitions<'a> = HashSet<(&'a str, i32)>;
+
+/// It keeps little of its assignment, which a client wrote, and which grows as it is decoded.
+struct Member<'a> {
     id: StrBytes,
     client_id: StrBytes,
     host: StrBytes,
-    assigned: Vec<(StrBytes, Vec<i32>)>,
+    partitions: usize,
+    on_page: Partitions<'a>,
+}
+
+impl<'a> Member<'a> {
+    fn new(
+        [id, client_id, host]: [StrBytes; 3],
+        assigned: &[(StrBytes, Vec<i32>)],
+        page: &Partitions<'a>,
+    ) -> Self {
+        let is_assigned = |(topic, index): &(&str, i32)| {
+            (assigned.iter())
+                .any(|(name, indexes)| name.as_str() == *topic && indexes.contains(index))
+        };
+        Member {
+            id,
+            client_id,
+            host,
+            partitions: assigned.iter().map(|(_, it)| it.len()).sum(),
+            on_page: page.iter().copied().filter(is_assigned).collect(),
+        }
+    }
 }
 
 /// With the group's state.
-async fn members(
+async fn members<'a>(
     view: &View,
     at: BrokerId,
     id: &GroupId,
-) -> Result<(StrBytes, Vec<Member>), Failure> {
+    page: &Partitions<'a>,
+) -> Result<(StrBytes, Vec<Member<'a>>), Failure> {
     let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![id.clone()]);
     let response = view.ask(at, CONSUMER_GROUP_DESCRIBE_VERSION, request);
     let group = response.await?.groups.pop().unwrap_or_default();
     if group.error_code != ResponseError::GroupIdNotFound.code() {
         Failure::check(group.error_code)?;
-        let members = group.members.into_iter().map(|member| Member {
-            id: member.member_id,
-            client_id: member.client_id,
-            host: member.client_host,
-            assigned: (member.assignment.topic_partitions.into_iter())
-                .map(|it| (it.topic_name.0, it.partitions))
-                .collect(),
+        let members = group.members.into_iter().map(|it| {
+            let topics = it.assignment.topic_partitions.into_iter();
+            let assigned: Vec<_> = topics.map(|it| (it.topic_name.0, it.partitions)).collect();
+            Member::new(
+                [it.member_id, it.client_id, it.client_host],
+                &assigned,
+                page,
+            )
         });
         return Ok((group.group_state, members.collect()));
     }
@@ -189,13 +211,14 @@ async fn members(
     let response = view.ask(at, DESCRIBE_GROUPS_VERSION, request);
     let group = response.await?.groups.pop().unwrap_or_default();
     Failure::check(group.error_code)?;
-    let members = group.members.into_iter().map(|member| Member {
-        id: member.member_id,
-        client_id: member.client_id,
-        host: member.client_host,
-        assigned: (Some(member.member_assignment).filter(|_| *group.protocol_type == *"consumer"))
-            .and_then(classic_assignment)
-            .unwrap_or_default(),
+    let members = group.members.into_iter().map(|it| {
+        let bytes = Some(it.member_assignment).filter(|_| *group.protocol_type == *"consumer");
+        let assigned = bytes.and_then(classic_assignment).unwrap_or_default();
+        Member::new(
+            [it.member_id, it.client_id, it.client_host],
+            &assigned,
+            page,
+        )
     });
     Ok((group.group_state, members.collect()))
 }

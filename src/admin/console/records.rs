@@ -103,7 +103,7 @@ impl Source<'_> {
         // The first is made even for no offsets, so that a caller who may not read is told so.
         for _ in 0..FETCHES_MAX {
             let fetched = self.fetch(page.next).await?;
-            page.add(&fetched).map_err(|error| {
+            page.add(&fetched).await.map_err(|error| {
                 let reason = format!("The batch at offset {} is damaged: {error}", page.next);
                 Failure::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
             })?;
@@ -114,8 +114,31 @@ impl Source<'_> {
         Ok(page)
     }
 
-    /// A log is only read forwards, so this starts later until the page reaches the end.
+    /// Compaction and aborts can leave long stretches with no record, so this halves its way back
+    /// to the last one.
     async fn read_last(&self, Range { start, end }: Range<i64>) -> Result<Page, Failure> {
+        let page = self.read_tail(start..end).await?;
+        if !page.rows.is_empty() || page.offsets.start == start {
+            return Ok(page);
+        }
+        let (mut low, mut high) = (start, page.offsets.start);
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            let probe = self.read(middle..high).await?;
+            match probe.rows.last().and_then(|row| row["offset"].as_i64()) {
+                Some(last) if probe.next == high => (low, high) = (last, last + 1),
+                None if probe.next == high => high = middle,
+                _ => low = middle,
+            }
+        }
+        Ok(Page {
+            next: end,
+            ..self.read_tail(start..high).await?
+        })
+    }
+
+    /// A log is only read forwards, so this starts later until the page reaches the end.
+    async fn read_tail(&self, Range { start, end }: Range<i64>) -> Result<Page, Failure> {
         let mut count = RECORDS_PER_PAGE as i64;
         loop {
             let page = self.read(start.max(end - count)..end).await?;
@@ -178,7 +201,7 @@ impl Page {
             || self.bytes >= PAGE_BYTES_MAX
     }
 
-    fn add(&mut self, fetched: &PartitionData) -> Result<(), BatchError> {
+    async fn add(&mut self, fetched: &PartitionData) -> Result<(), BatchError> {
         let aborted = fetched.aborted_transactions.iter().flatten();
         let mut committed = Committed::new(aborted.map(|it| (it.producer_id.0, it.first_offset)));
         let mut decoder = Decoder::new();
@@ -191,6 +214,8 @@ impl Page {
                     }
                     self.push(record?);
                 }
+                // A batch may have taken long to inflate, and probes and scrapes share this thread.
+                tokio::task::yield_now().await;
             }
             self.advance(header.last_offset());
         }

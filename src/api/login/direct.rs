@@ -29,11 +29,16 @@ pub struct LoggedIn {
     pub lifetime: Option<Duration>,
 }
 
-/// Accepts whoever some SASL listener would. A refusal is delayed, and both go to the audit log.
-pub async fn check_login(node: &Node, presented: Presented, peer: SocketAddr) -> Option<LoggedIn> {
+/// Accepts whoever one of `offers` would. A refusal is delayed, and both go to the audit log.
+pub async fn check_login(
+    node: &Node,
+    offers: &[Offer],
+    presented: Presented,
+    peer: SocketAddr,
+) -> Option<LoggedIn> {
     let (io, config) = (&node.shard.io, &node.shard.config.sasl);
     let (started, mut reason) = (io.now(), "no listener has such a mechanism".to_owned());
-    for offer in &config.offers {
+    for offer in offers {
         match check(node, offer, &presented).await {
             None => {}
             Some(Err(why)) => reason = why,

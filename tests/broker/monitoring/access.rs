@@ -205,3 +205,46 @@ fn a_password_goes_over_https_on_the_same_port() {
     assert_eq!(status(&web), 401);
     assert_eq!(status(&web.as_user("admin", "admin-secret")), 200);
 }
+
+#[test]
+fn a_deleted_user_is_refused_at_the_next_check() {
+    let sasl = [
+        "sasl.enabled.mechanisms=SCRAM-SHA-256",
+        "connections.max.reauth.ms=200",
+    ];
+    let mut broker = watched(1).with(&[SECURED[1]]).with(&sasl).started();
+    let (web, mut client) = (Web::of(&mut broker), broker.client());
+    client.add_user("support");
+    let support = web.as_user("support", &sasl::password("support"));
+    assert_eq!(support.get("/api/caller").status, 200);
+    client.call(&sasl::delete("support", 1));
+    wait_until("a refusal", || support.get("/api/caller").status == 401);
+}
+
+#[test]
+fn a_certificate_admits_no_user_of_a_listener_that_would_refuse_it() {
+    let (ca, other) = (Authority::new("cluster"), Authority::new("other"));
+    let mut broker = watched(1).with(&[
+        "listeners=PLAINTEXT://127.0.0.1:0,ONE://127.0.0.1:0,SAME://127.0.0.1:0,OTHER://127.0.0.1:0",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,ONE:SASL_SSL,SAME:SASL_SSL,OTHER:SASL_SSL",
+        "sasl.enabled.mechanisms=PLAIN",
+    ]);
+    ca.broker_settings().iter().for_each(|it| broker.set(it));
+    for setting in other.broker_settings() {
+        broker.set(&format!("listener.name.other.{setting}"));
+    }
+    let names = ["one", "same", "other"];
+    for name in names {
+        broker.set(&format!("listener.name.{name}.ssl.client.auth=required"));
+        broker.set(&sasl::plain_users(name, &[name]));
+    }
+    broker.start();
+    let (web, own) = (Web::of(&mut broker), ca.issue("CN=support"));
+    let status = |user| {
+        let web = web.as_user(user, &sasl::password(user));
+        over_tls(&web, &ca, Some(&own), "/api/caller")
+            .unwrap()
+            .status
+    };
+    assert_eq!(names.map(status), [200, 200, 401]);
+}

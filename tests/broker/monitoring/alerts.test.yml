@@ -151,3 +151,13 @@ tests:
         exp_alerts:
           - exp_labels: { job: tailrace, instance: a, severity: warning }
             exp_annotations: { summary: "The audit log of a is missing events" }
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_group_series_incomplete{job="tailrace",instance="a"}', values: 1x60 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: TailraceGroupsUnwatched }
+      - eval_time: 1h
+        alertname: TailraceGroupsUnwatched
+        exp_alerts:
+          - exp_labels: { job: tailrace, instance: a, severity: warning }
+            exp_annotations: { summary: "a has too many groups or offsets to report the lag of all" }

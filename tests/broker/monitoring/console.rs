@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::http::Web;
 use super::watched;
 use crate::support::batch::{Batch, Codec, Record, numbered};
-use crate::support::{KIB, START_MS};
+use crate::support::transactions::Transactor;
+use crate::support::{KIB, START_MS, requests};
 
 #[test]
 fn records_are_found_by_offset_and_by_time_and_pages_are_bounded() {
@@ -88,4 +89,42 @@ fn tables_are_searched_and_paged() {
     let own = json!({ "key": "retention.ms", "value": "86400000", "is_own": true });
     assert_eq!(web.json("/api/settings?name=wide")[0], own);
     assert_eq!(web.json("/api/cluster")["health"]["partitions"], 10_001);
+}
+
+#[test]
+fn the_newest_records_are_found_behind_a_long_stretch_without_any() {
+    let mut broker = watched(1).started();
+    let (web, mut client) = (Web::of(&mut broker), broker.client());
+    let topic = client.create_topic("orders", 1, &[]);
+    client.append(&topic, 0, &numbered(0..70, 10));
+    let transactor = Transactor::start(&mut client, "checkout", 60_000);
+    for sequence in 0..200 {
+        client.transact(&transactor, &topic, sequence);
+    }
+    client.call(&transactor.end(false));
+    client.await_transaction("checkout", "Complete");
+    for (query, next) in [("", 271), ("before=150", 150)] {
+        let path = format!("/api/records?name=orders&{query}");
+        assert_eq!(web.column(&path, "/offset"), Value::from_iter(20..70));
+        assert_eq!(web.json(&path)["next"], next);
+    }
+}
+
+#[test]
+fn a_group_shows_which_client_has_each_partition() {
+    let mut broker = watched(1).started();
+    let (web, mut client) = (Web::of(&mut broker), broker.client());
+    let [orders, payroll] = ["orders", "payroll"].map(|name| client.create_topic(name, 2, &[]));
+    client.commit("billing", &orders, 1, 0);
+    client.commit("billing", &payroll, 1, 0);
+    let joined = client.call_at(3, &requests::join_as_consumer("billing", "", &orders, &[]));
+    let synced = client.call(&requests::sync_as_consumer("billing", &joined, &orders));
+    assert_eq!(synced.error_code, 0);
+    let path = "/api/group?name=billing";
+    let member = &web.json(path)["members"][0];
+    assert!(member["client_id"].is_string() && member["partitions"] == 2);
+    assert_eq!(
+        web.column(path, "/client_id"),
+        json!([member["client_id"], null])
+    );
 }

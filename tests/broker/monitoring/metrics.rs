@@ -1,10 +1,12 @@
 //! What `/metrics` says, on one node and in a cluster.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::http::{Series, Web, total};
 use super::{ANY_PORT, watched};
 use crate::support::batch::{Batch, Codec, Record};
+use crate::support::broker::Broker;
 use crate::support::cluster::Cluster;
 use crate::support::requests::{self, Topic};
 use crate::support::transactions::Transactor;
@@ -173,6 +175,60 @@ fn a_group_on_many_partitions_is_measured_whole() {
         (&3300.into(), &33.into())
     );
     assert_eq!(group["rows"].as_array().unwrap().len(), 50);
+}
+
+/// Each group, named by its number, commits on every partition of the topic.
+fn commit_all(broker: &Broker, groups: Range<usize>, topic: &Topic) {
+    let mut client = broker.client();
+    let name = |group: usize| group.to_string();
+    (groups.clone().take(20)).for_each(|group| {
+        client.await_coordinator(&name(group));
+    });
+    for group in groups {
+        let offsets = (0..topic.partitions).map(|index| (index, 0));
+        let answer = client.call(&requests::offset_commit(&name(group), topic, offsets));
+        assert_eq!(answer.topics[0].partitions[0].error_code, 0);
+    }
+}
+
+/// How many groups have series, how many lags, and whether the scrape says that some are missing.
+#[track_caller]
+fn await_coverage(web: &Web, wanted: (usize, usize, bool)) {
+    let look = || {
+        let text = web.text("/metrics");
+        let count = |start| text.lines().filter(|it| it.starts_with(start)).count();
+        let is_cut = count("tailrace_group_series_incomplete 1") == 1;
+        (
+            count("tailrace_group_members{"),
+            count("tailrace_consumer_lag_seconds{"),
+            is_cut,
+        )
+    };
+    wait_to_see("the groups' series", look, |it| *it == wanted);
+}
+
+#[test]
+fn offsets_past_the_limit_have_no_series_and_the_scrape_says_so() {
+    let mut broker = watched(1).started();
+    let (web, topic) = (
+        Web::of(&mut broker),
+        broker.client().create_topic("orders", 2000, &[]),
+    );
+    commit_all(&broker, 0..100, &topic);
+    await_coverage(&web, (100, 100, false));
+    commit_all(&broker, 100..101, &topic);
+    await_coverage(&web, (101, 100, true));
+}
+
+#[test]
+fn groups_past_the_limit_have_no_series_and_the_scrape_says_so() {
+    let mut broker = watched(1).started();
+    let (web, topic) = (
+        Web::of(&mut broker),
+        broker.client().create_topic("orders", 1, &[]),
+    );
+    commit_all(&broker, 0..20_001, &topic);
+    await_coverage(&web, (20_000, 20_000, true));
 }
 
 #[test]
