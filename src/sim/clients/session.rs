@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
@@ -150,11 +151,11 @@ impl Session {
         Some(())
     }
 
-    /// Sends a batch and does not wait for it. The transaction must then be aborted.
-    pub async fn produce_late(&mut self, history: &History, within: &Rc<Transaction>) {
+    /// Sends a batch after the time that it gives. The transaction must then be aborted.
+    pub async fn produce_late(&mut self, history: &History, within: &Rc<Transaction>) -> Duration {
         let (_, request) = self.next_batch(history, within);
         self.has_stray = true;
-        (self.send_late(Peer::Leader(history), self.version(11, 13), request)).await;
+        (self.send_late(Peer::Leader(history), self.version(11, 13), request)).await
     }
 
     pub async fn commit_offset(&mut self, offset: i64) -> Option<()> {
@@ -206,17 +207,24 @@ impl Session {
     }
 
     /// As if it had been held up on a connection that its client has given up.
-    async fn send_late<R: Request + 'static>(&mut self, peer: Peer<'_>, version: i16, request: R) {
+    async fn send_late<R: Request + 'static>(
+        &mut self,
+        peer: Peer<'_>,
+        version: i16,
+        request: R,
+    ) -> Duration {
         let (Some(host), clients) = (self.locate(peer).await, self.clients.clone()) else {
-            return;
+            return Duration::ZERO;
         };
         let limit_ms = clients.world.pick(&[1, 5, 50, 1500]).unwrap();
+        let delay = clients.world.millis(0..limit_ms);
         (self.clients).must_finish("a late request".to_owned(), async move {
-            clients.io.sleep(clients.world.millis(0..limit_ms)).await;
+            clients.io.sleep(delay).await;
             let talk = async |to: &mut Connection| to.call(version, &request).await;
             let timeout = clients.load.request_timeout;
             (clients.with_connection(&mut None, host, timeout, talk)).await;
         });
+        delay
     }
 
     pub async fn locate(&mut self, peer: Peer<'_>) -> Option<Host> {

@@ -134,7 +134,9 @@ impl Session {
     ) -> Option<()> {
         let (clients, mut added) = (self.clients.clone(), Vec::new());
         let (io, world) = (&clients.io, &clients.world);
-        let count = world.rng().u8(1..=3);
+        // Only a transaction's first batch for a partition is verified.
+        let is_short = plan == Plan::AbortHastily && world.chance(800);
+        let count = if is_short { 1 } else { world.rng().u8(1..=3) };
         for number in 1..=count {
             let history = clients.pick_partition(self.bumps_epoch).await;
             if !(self.bumps_epoch || added.contains(&history.id)) {
@@ -142,8 +144,10 @@ impl Session {
                 added.push(history.id);
             }
             if plan == Plan::AbortHastily && number == count {
-                self.produce_late(&history, transaction).await;
-                io.sleep(world.millis(0..4)).await;
+                let delay = self.produce_late(&history, transaction).await;
+                // The abort is mostly hard on its heels.
+                io.sleep(delay.min(world.millis(5..10)) + world.millis(0..2))
+                    .await;
             } else {
                 self.produce(&history, transaction).await?;
             }

@@ -92,22 +92,31 @@ fn a_replica_that_ignores_the_loss_of_a_marker_shows_aborted_records() {
 
 #[test]
 fn a_verification_that_outlives_its_transaction_lets_a_batch_into_the_next() {
-    let (rule, breaks) = (Rule::CancelVerifications, Invariant::NoTornTransaction);
     let profile = only(&[Plan::AbortHastily, Plan::Commit], false);
-    assert_needed(rule, breaks, profile, |sim| {
+    let script = |sim: &mut Sim| {
         let leader = sim.lead_apart_from_coordinator()?;
         let coordinator = sim.coordinator().unwrap();
         // Now and then the coordinator's answer is overtaken by its marker.
-        for _ in 0..20_000 {
-            if let Some((socket, from, to)) = sim.network.pick_end()
-                && (from, to) == (coordinator, leader)
-            {
-                sim.network.hold(socket, SECOND / 150);
-            }
-            sim.run_for(SECOND / 4000)?;
+        for _ in 0..50 {
+            let mut ends = std::iter::from_fn(|| sim.network.pick_end());
+            let (socket, ..) = ends
+                .find(|it| (it.1, it.2) == (coordinator, leader))
+                .unwrap();
+            sim.network.hold(socket, SECOND / 10);
+            let enough = sim.checker.committed_batches() + 12;
+            sim.run_at_most(SECOND / 8, |sim| sim.checker.committed_batches() > enough)?;
         }
         Ok(())
-    });
+    };
+    let run = |seed| simulate(seed, profile.clone(), script);
+    // The two cross by chance, so not with every seed.
+    let out = Rule::CancelVerifications.take_out();
+    let (seed, violation) = (0..100)
+        .find_map(|seed| Some((seed, run(seed).err()?)))
+        .unwrap();
+    assert_eq!(violation.invariant, Invariant::NoTornTransaction);
+    drop(out);
+    assert_pass(seed..seed + 1, run);
 }
 
 #[test]
@@ -146,6 +155,9 @@ fn a_flood_of_producers_keeps_newcomers_out_only_until_it_has_been_idle_for_minu
         assert!(!is_admitted());
         sim.run_for(SECOND * 11)?;
         assert!(is_admitted() && partition.log.producers().len() == 11);
+        drop(partition);
+        // Only a follower starts afresh, so this leader has lost track of what is replicated.
+        sim.crash(1, Duration::ZERO);
         Ok(())
     });
     outcome.unwrap();
