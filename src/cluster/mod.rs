@@ -149,11 +149,28 @@ impl Cluster {
         let is_single = cx.config.cluster.is_none();
         if !is_single {
             Registrar { cx, identity }.register().await?;
+            if cx.config.access.is_enabled || cx.config.sasl.is_enabled() {
+                host.apply(self.reread_settings().await?).await;
+            }
         }
         let running = Running::spawn(self, host, identity.clone(), listener);
         if is_single {
             running.joined().await;
         }
         Ok(running)
+    }
+
+    /// Recovery can take minutes, and clients are served before the controller's first message.
+    /// They must not meet the ACLs and users of when `open` ran.
+    async fn reread_settings(&self) -> Result<Update, OpenError> {
+        let image = ledger::read_image(&*self.cx.store).await?;
+        Ok(Update {
+            members: self.members(),
+            own_epoch: None,
+            settings: image.settings().clone(),
+            topics: Vec::new(),
+            deleted: Vec::new(),
+            missing: Vec::new(),
+        })
     }
 }
