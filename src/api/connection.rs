@@ -135,6 +135,7 @@ impl Connection<'_> {
                     session.admit(self.node.shard.io.now(), &frame.bytes)?;
                 }
                 if self.node.shard.quotas().is_empty() {
+                    self.drop_throttle();
                     self.handle(frame, None).await?;
                 } else {
                     Box::pin(self.handle_throttled(frame)).await?;

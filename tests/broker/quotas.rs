@@ -154,6 +154,28 @@ fn a_connection_is_muted_until_its_quota_is_lifted_and_an_old_client_waits_for_i
 }
 
 #[test]
+fn a_producer_that_is_minutes_ahead_gets_nothing_through_on_a_new_connection() {
+    let (broker, topic) = broker("producer_byte_rate=100");
+    client(&broker, "orders").call(&produce(&topic));
+    let mut again = client(&broker, "orders");
+    again.send(&produce(&topic));
+    again.assert_closed("a request far over the quota");
+    let end = client(&broker, "billing").offset_at(&topic, 0, requests::LATEST);
+    assert_eq!(end, 1);
+}
+
+#[test]
+fn reconnecting_does_not_end_a_pause_for_time_spent() {
+    let (broker, _) = broker("request_percentage=0.00001");
+    let [mut first, mut again] = [(); 2].map(|()| client(&broker, "orders"));
+    assert!(first.call(&requests::metadata(&[])).throttle_time_ms > 5000);
+    again.send(&requests::metadata(&[]));
+    again.assert_silent();
+    client(&broker, "billing").set_quota(&["user=orders"], &["request_percentage"]);
+    assert_eq!(again.receive::<MetadataRequest>().error_code, 0);
+}
+
+#[test]
 fn time_spent_on_any_request_is_throttled() {
     let (broker, _) = broker("request_percentage=0.1");
     let mut held = client(&broker, "orders");

@@ -13,6 +13,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use anyhow::bail;
 use kafka_protocol::messages::ApiKey;
 
 pub(super) use fetches::FetchQuota;
@@ -29,6 +30,9 @@ use crate::shard::Shard;
 
 /// Of a request or its response. Clients give up after 30 s by default.
 const HOLD_MAX: Duration = Duration::from_secs(25);
+/// Past this debt no Produce request is taken, or each new connection would get one more through.
+/// It is how long the Java producer tries to deliver a record by default.
+const PRODUCE_DEBT_MAX: Duration = Duration::from_secs(120);
 /// How soon a connection that waits notices a change of its quota.
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -111,6 +115,13 @@ impl Connection<'_> {
         Ok(())
     }
 
+    /// Once the cluster has no quota, so that a later one does not charge for the time between.
+    pub(super) fn drop_throttle(&mut self) {
+        if self.throttle.take().is_some() {
+            self.meter.set_running(&self.node.shard.io, false);
+        }
+    }
+
     async fn handle_with(
         &mut self,
         throttle: &mut Throttle,
@@ -125,17 +136,29 @@ impl Connection<'_> {
         let (node, caller) = (self.node.clone(), self.caller.clone());
         let (shard, user) = (&*node.shard, caller.principal.name());
         let io = &shard.io;
-        (throttle.refresh(shard, user, &header.decode_rest(&mut bytes)?)).await;
+        let is_new = (throttle.refresh(shard, user, &header.decode_rest(&mut bytes)?)).await;
         drop(bytes);
 
+        // A new connection takes over the pause of the client's others. One that opens with
+        // ApiVersions is paused after the answer, since its client would not wait long for that.
+        let inherits_pause = is_new && header.key != ApiKey::ApiVersions;
+        let mut turn =
+            (throttle.requests.as_ref().filter(|_| inherits_pause)).map(|it| it.paid_at());
         let is_produce = header.key == ApiKey::Produce;
         if let Some(account) = throttle.produces.as_ref().filter(|_| is_produce) {
-            let turn = account.charge(io.now(), frame.bytes.len()).start;
-            if turn > io.now() && hold(shard, &mut frame) {
+            if account.paid_at() > io.now() + PRODUCE_DEBT_MAX {
                 self.finish_produces().await?;
                 self.send().await?;
-                (throttle.wait(shard, user, turn.min(io.now() + HOLD_MAX))).await;
+                bail!("its client is more than {PRODUCE_DEBT_MAX:?} ahead of producer_byte_rate");
             }
+            turn = turn.max(Some(account.charge(io.now(), frame.bytes.len()).start));
+        }
+        if let Some(turn) = turn.filter(|turn| *turn > io.now())
+            && hold(shard, &mut frame)
+        {
+            self.finish_produces().await?;
+            self.send().await?;
+            (throttle.wait(shard, user, turn.min(io.now() + HOLD_MAX))).await;
         }
         self.meter.set_running(io, throttle.requests.is_some());
         self.handle(frame, throttle.fetches.as_mut()).await?;
