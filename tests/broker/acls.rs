@@ -53,6 +53,33 @@ fn a_change_reaches_open_connections_sessions_and_waiting_fetches() {
     assert_eq!((woken.error_code, batches_in(&woken)), (refused, vec![]));
 }
 
+#[test]
+fn a_waiting_fetch_with_a_replica_id_gets_nothing_once_its_right_is_gone() {
+    let broker = Broker::new(1).with(&OPEN).started();
+    let [mut admin, mut reader] = [(); 2].map(|()| broker.client());
+    let orders = admin.create_topic("orders", 1, &[]);
+    let fetch = requests::fetch(&orders, [(0, 0)]).with_replica_id(7.into());
+    (reader.try_send(12, &fetch.with_min_bytes(1).with_max_wait_ms(50_000))).unwrap();
+    reader.assert_silent();
+    admin.create_acls(&["* deny cluster-action cluster kafka-cluster"]);
+    admin.append(&orders, 0, &numbered(0..1, 10));
+    let woken = &reader.receive::<FetchRequest>().responses[0].partitions[0];
+    assert_eq!(woken.error_code, TopicAuthorizationFailed.code());
+}
+
+#[test]
+fn a_refusal_lists_no_more_than_an_answer_could() {
+    const LISTED_MAX: usize = 200_000;
+    let broker = Broker::new(1).with(&[AUTHORIZER]).started();
+    let mut client = broker.client();
+    let entries = vec![Default::default(); LISTED_MAX + 1];
+    let quotas = client.call(&AlterClientQuotasRequest::default().with_entries(entries));
+    assert_eq!(quotas.entries.len(), LISTED_MAX);
+    let users = Some(vec![Default::default(); LISTED_MAX + 1]);
+    let users = client.call(&DescribeUserScramCredentialsRequest::default().with_users(users));
+    assert_eq!(users.results.len(), LISTED_MAX);
+}
+
 /// A literal one and a prefix for each of 5,000 users.
 fn many() -> Vec<String> {
     let of_user = |n| {

@@ -8,6 +8,7 @@ use kafka_protocol::messages::*;
 use serde_json::Value;
 
 use crate::acls::OPEN;
+use crate::support::acls::AUTHORIZER;
 use crate::support::broker::Broker;
 use crate::support::cluster::Cluster;
 use crate::support::requests::{self, text};
@@ -112,6 +113,19 @@ fn a_flood_of_refusals_is_counted_and_costs_no_change_its_line_even_across_a_rot
     assert_eq!(of("refusal").count() + dropped.sum::<usize>(), FLOOD);
     assert!(of("refusal").count() < FLOOD / 2);
     assert_eq!(events(&rotated).len(), 1);
+}
+
+#[test]
+fn a_client_with_no_rights_cannot_have_a_change_logged() {
+    let mut broker = Broker::new(1).with(&[AUTHORIZER, FILE]).started();
+    let invalid = delete_topics_request::DeleteTopicState::default()
+        .with_name(Some(text("orders")))
+        .with_topic_id(uuid::Uuid::from_u128(7));
+    // Past the first 20,000 entries, a line would be written whatever the outcome.
+    let request = requests::delete_topics(6, &[]).with_topics(vec![invalid; 20_001]);
+    broker.client().call(&request);
+    broker.stop();
+    assert_eq!(events(&broker.home().join("audit.log")), [] as [Value; 0]);
 }
 
 #[test]

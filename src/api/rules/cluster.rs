@@ -17,6 +17,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::changes::{Change, listed};
 use super::{Gate, Handler};
+use crate::api::topics::TOPICS_MAX;
 use crate::metadata::CLUSTER_NAME;
 use crate::metadata::Operation::{self, Alter, Describe};
 use crate::metadata::ResourceType::{Cluster, Topic};
@@ -53,7 +54,7 @@ pub(in crate::api) async fn elect_leaders(
         let refused = PartitionResult::default()
             .with_error_code(code)
             .with_error_message(None);
-        let topics = asked.map(|topic| {
+        let topics = asked.take(TOPICS_MAX).map(|topic| {
             let partitions = topic.partitions.iter();
             let partitions = partitions.map(|&index| refused.clone().with_partition_id(index));
             ReplicaElectionResult::default()
@@ -98,7 +99,7 @@ pub(in crate::api) async fn alter_partition_reassignments(
     handler: impl Handler<AlterPartitionReassignmentsRequest>,
 ) -> AlterPartitionReassignmentsResponse {
     if let Some(code) = gate.cluster_refusal(Alter) {
-        let topics = request.topics.iter().map(|topic| {
+        let topics = request.topics.iter().take(TOPICS_MAX).map(|topic| {
             let partitions = topic.partitions.iter().map(|partition| {
                 ReassignablePartitionResponse::default()
                     .with_partition_index(partition.partition_index)
@@ -147,13 +148,18 @@ pub(in crate::api) async fn list_partition_reassignments(
     let Some(code) = gate.cluster_refusal(Describe) else {
         return handler.run(request).await;
     };
-    let topics = request.topics.into_iter().flatten().map(|topic| {
-        let partitions = (topic.partition_indexes.iter())
-            .map(|&index| OngoingPartitionReassignment::default().with_partition_index(index));
-        OngoingTopicReassignment::default()
-            .with_partitions(partitions.collect())
-            .with_name(topic.name)
-    });
+    let topics = request
+        .topics
+        .into_iter()
+        .flatten()
+        .take(TOPICS_MAX)
+        .map(|topic| {
+            let partitions = (topic.partition_indexes.iter())
+                .map(|&index| OngoingPartitionReassignment::default().with_partition_index(index));
+            OngoingTopicReassignment::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
     ListPartitionReassignmentsResponse::default()
         .with_error_code(code)
         .with_error_message(needs(Describe))

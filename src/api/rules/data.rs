@@ -147,19 +147,27 @@ impl Fetch {
             return false;
         }
         let is_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
-        let as_replica = is_replica.then(|| {
-            let (needed, kind) = (Operation::ClusterAction, ResourceType::Cluster);
-            let is_allowed =
-                (shard.authorizer()).check(caller, "Fetch", needed, kind, CLUSTER_NAME);
-            (is_allowed.then_some(())).ok_or(ResponseError::TopicAuthorizationFailed)
-        });
+        let as_replica = is_replica.then(|| replica_verdict(shard, caller));
         let has_new_role = std::mem::replace(&mut self.as_replica, as_replica) != as_replica;
         std::mem::take(&mut self.verdicts.were_voided) || has_new_role
     }
 
     /// Before each read, so a fetch that is waiting gets nothing more once its right is gone.
     pub fn check(&mut self, shard: &Shard, topic: &TopicKey) -> Verdict {
+        if self.as_replica.is_some()
+            && self.verdicts.acls_version != shard.acls_version()
+            && let Some(caller) = self.verdicts.caller.clone()
+        {
+            self.as_replica = Some(replica_verdict(shard, &caller));
+            self.verdicts.void(shard, caller);
+        }
         (self.as_replica)
             .unwrap_or_else(|| self.verdicts.check(shard, "Fetch", Operation::Read, topic))
     }
+}
+
+fn replica_verdict(shard: &Shard, caller: &Caller) -> Verdict {
+    let (needed, kind) = (Operation::ClusterAction, ResourceType::Cluster);
+    let is_allowed = (shard.authorizer()).check(caller, "Fetch", needed, kind, CLUSTER_NAME);
+    (is_allowed.then_some(())).ok_or(ResponseError::TopicAuthorizationFailed)
 }

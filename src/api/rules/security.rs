@@ -19,6 +19,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::changes::{Change, leaves_doubt, listed};
 use super::cluster::needs;
 use super::{Gate, Handler};
+use crate::api::topics::TOPICS_MAX;
 use crate::metadata::Operation::{self, Alter, AlterConfigs, Describe, DescribeConfigs};
 use crate::metadata::{PatternType, Permission, ResourceType, ScramMechanism};
 
@@ -144,7 +145,12 @@ pub(in crate::api) async fn describe_user_scram_credentials(
     DescribeUserScramCredentialsResponse::default()
         .with_error_code(code)
         .with_error_message(needs(Describe))
-        .with_results(vec![refused; request.users.map_or(0, |users| users.len())])
+        .with_results(vec![
+            refused;
+            request
+                .users
+                .map_or(0, |users| users.len().min(TOPICS_MAX))
+        ])
 }
 
 /// Needs ALTER.
@@ -157,7 +163,7 @@ pub(in crate::api) async fn alter_user_scram_credentials(
     let set = (request.upsertions.iter()).map(|it| (&it.name, it.mechanism, "set"));
     let asked = deleted.chain(set);
     if let Some(code) = gate.cluster_refusal(Alter) {
-        let users: BTreeSet<&StrBytes> = asked.map(|(user, ..)| user).collect();
+        let users: BTreeSet<&StrBytes> = asked.take(TOPICS_MAX).map(|(user, ..)| user).collect();
         let results = users.into_iter().map(|user| {
             AlterUserScramCredentialsResult::default()
                 .with_user(user.clone())
@@ -205,7 +211,7 @@ pub(in crate::api) async fn alter_client_quotas(
     handler: impl Handler<AlterClientQuotasRequest>,
 ) -> AlterClientQuotasResponse {
     if let Some(code) = gate.cluster_refusal(AlterConfigs) {
-        let entries = request.entries.into_iter().map(|entry| {
+        let entries = request.entries.into_iter().take(TOPICS_MAX).map(|entry| {
             let parts = entry.entity.into_iter().map(|part| {
                 EntityData::default()
                     .with_entity_type(part.entity_type)

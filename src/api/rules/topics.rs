@@ -136,8 +136,12 @@ pub(in crate::api) async fn delete_topics(
         .topics
         .iter()
         .map(|topic| (topic.name.as_ref(), topic.topic_id));
+    // Invalid entries were never checked, and must not let anyone write to the audit log.
+    let valid = old
+        .chain(new)
+        .filter(|(name, id)| name.is_some() == id.is_nil());
     // A result has both a name and an id once the topic is found, so each is tried as a key.
-    let changes = gate.changes(old.chain(new).map(|(name, id)| {
+    let changes = gate.changes(valid.map(|(name, id)| {
         let shown =
             name_of((name, id)).map_or_else(|| TopicId(id).to_string(), |it| it.to_string());
         (

@@ -24,6 +24,7 @@ use kafka_protocol::messages::{
 
 use super::changes::{Change, listed};
 use super::{Gate, Handler};
+use crate::api::topics::TOPICS_MAX;
 use crate::metadata::Operation::{Alter, ClusterAction, Describe, IdempotentWrite, Read, Write};
 use crate::metadata::ResourceType::{Group, Topic, TransactionalId};
 use crate::metadata::TopicName;
@@ -79,21 +80,25 @@ pub(in crate::api) async fn add_partitions_to_txn(
     if of_id.is_none() && refusals.iter().all(Option::is_none) {
         return handler.run(request).await;
     }
-    let results = topics.iter().zip(refusals).map(|(topic, refusal)| {
-        let route = gate.shard.route_by_name(&topic.name);
-        let partitions = topic.partitions.iter().map(|&index| {
-            let otherwise = match route.as_ref().and_then(|it| it.topic.partition(index)) {
-                Some(_) => ResponseError::OperationNotAttempted,
-                None => ResponseError::UnknownTopicOrPartition,
-            };
-            AddPartitionsToTxnPartitionResult::default()
-                .with_partition_index(index)
-                .with_partition_error_code(refusal.unwrap_or(otherwise.code()))
+    let results = topics
+        .iter()
+        .zip(refusals)
+        .take(TOPICS_MAX)
+        .map(|(topic, refusal)| {
+            let route = gate.shard.route_by_name(&topic.name);
+            let partitions = topic.partitions.iter().map(|&index| {
+                let otherwise = match route.as_ref().and_then(|it| it.topic.partition(index)) {
+                    Some(_) => ResponseError::OperationNotAttempted,
+                    None => ResponseError::UnknownTopicOrPartition,
+                };
+                AddPartitionsToTxnPartitionResult::default()
+                    .with_partition_index(index)
+                    .with_partition_error_code(refusal.unwrap_or(otherwise.code()))
+            });
+            AddPartitionsToTxnTopicResult::default()
+                .with_name(topic.name.clone())
+                .with_results_by_partition(partitions.collect())
         });
-        AddPartitionsToTxnTopicResult::default()
-            .with_name(topic.name.clone())
-            .with_results_by_partition(partitions.collect())
-    });
     response.with_results_by_topic_v3_and_below(results.collect())
 }
 
@@ -230,7 +235,7 @@ pub(in crate::api) async fn write_txn_markers(
 }
 
 fn refused_marker(marker: &WritableTxnMarker, code: i16) -> WritableTxnMarkerResult {
-    let topics = marker.topics.iter().map(|topic| {
+    let topics = marker.topics.iter().take(TOPICS_MAX).map(|topic| {
         let partitions = topic.partition_indexes.iter().map(|&index| {
             WritableTxnMarkerPartitionResult::default()
                 .with_partition_index(index)
