@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::{
     self, ConcurrentTransactions, CoordinatorNotAvailable, InvalidTxnState, PolicyViolation,
+    ProducerFenced,
 };
 
 use super::limits::{HELD_BYTES_MAX, ID_BYTES_MAX, PARTITIONS_MAX, WAIT_MAX};
@@ -235,13 +236,28 @@ fn the_last_epoch_gives_way_to_a_new_id_and_a_retry_hears_the_same() {
 }
 
 #[test]
+fn a_commit_that_a_timeout_has_overtaken_is_fenced_and_its_producer_may_abort_and_go_on() {
+    let (mut world, slow) = World::at_epoch(0);
+    world.ask(add(slow, [0])).unwrap();
+    world.pass(TIMEOUT);
+    for _ in 0..2 {
+        assert_eq!(world.ask(end(slow, true)), Err(ProducerFenced));
+        world.restart();
+    }
+    let next = world.producer(end(slow, false));
+    world.ask(add(next, [0])).unwrap();
+    world.producer(end(next, true));
+    assert_eq!(world.ask(end(next, false)), Err(InvalidTxnState));
+}
+
+#[test]
 fn a_clock_that_steps_back_does_not_put_off_a_timeout() {
     let (mut world, producer) = World::at_epoch(0);
     world.ask(add(producer, [0])).unwrap();
     world.wall_ms -= 86_400_000;
     world.restart();
     world.pass(TIMEOUT);
-    assert_eq!(world.ask(end(producer, true)), Err(InvalidTxnState));
+    assert_eq!(world.ask(end(producer, true)), Err(ProducerFenced));
     assert!(!world.markers[0].1.is_commit);
 }
 

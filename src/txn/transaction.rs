@@ -215,8 +215,9 @@ impl Transaction {
         if bumps_epoch && self.previous == Some(producer) && self.producer.epoch <= EPOCH_MAX {
             return match has_ended_so {
                 Some(true) => repeated,
-                Some(false) => Err(InvalidTxnState),
-                None => Err(ProducerFenced),
+                Some(false) if !is_commit => Err(InvalidTxnState),
+                // As a rule a timeout has aborted it. Kafka Streams recovers only from this code.
+                _ => Err(ProducerFenced),
             };
         }
         self.check(producer)?;

@@ -130,4 +130,11 @@ pub static TOLERATED: &[Tolerated] = &[
         ours: &[],
         reason: "The answer mirrors the request. Kafka merges repeats and drops topics without partitions.",
     },
+    Tolerated {
+        apis: &[ApiKey::EndTxn],
+        cases: &["timed out commits", "commit after the abort"],
+        paths: &[".error_code"],
+        ours: &["90"],
+        reason: "A version 2 commit of a transaction that is already aborted, as by its timeout, gets `PRODUCER_FENCED`. Kafka's `INVALID_TXN_STATE` kills a Streams thread.",
+    },
 ];
