@@ -42,7 +42,7 @@ impl Log {
         terms.is_crowded = self.storage.crowd.is_full();
         let verdict = match &marker {
             Some(marker) => {
-                (self.producers().check_marker(marker, terms.bumps_epoch)).map(|()| Verdict::Append)
+                (self.producers().check_marker(marker, terms)).map(|()| Verdict::Append)
             }
             None => self.producers().check(&header, terms),
         };

@@ -19,7 +19,7 @@ pub const PRODUCERS_ASSURED: usize = 32;
 
 const SNAPSHOT_VERSION: u8 = 1;
 
-/// What decides on a batch, besides its header.
+/// What decides on a batch or a marker, besides its header.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terms {
     /// An earlier batch of the producer was refused, and is yet to be retried.
@@ -30,6 +30,15 @@ pub struct Terms {
     pub bumps_epoch: bool,
     /// The shard has its limit of producers.
     pub is_crowded: bool,
+}
+
+impl Terms {
+    fn producers_max(self) -> usize {
+        match self.is_crowded {
+            true => PRODUCERS_ASSURED,
+            false => PRODUCERS_MAX,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,10 +134,7 @@ impl Producers {
         if header.is_transactional() && !is_open && !self.is_verified(known, terms) {
             return Err(SequenceError::Unverified);
         }
-        let limit = match terms.is_crowded {
-            true => PRODUCERS_ASSURED,
-            false => PRODUCERS_MAX,
-        };
+        let limit = terms.producers_max();
         let expected = match (known, current) {
             (None, _) if self.len() >= limit => return Err(SequenceError::TooManyProducers),
             _ if sequence < 0 => sequence,
@@ -171,11 +177,16 @@ impl Producers {
         }
     }
 
-    pub fn check_marker(&self, marker: &Marker, bumps_epoch: bool) -> Result<(), SequenceError> {
+    pub fn check_marker(&self, marker: &Marker, terms: Terms) -> Result<(), SequenceError> {
         let (epoch, known) = (marker.producer_epoch, self.by_id.get(&marker.producer_id));
+        // A marker makes its producer known, and holds up no reader if that wrote nothing. The extra
+        // room lets those who were turned away abort.
+        if known.is_none() && self.len() >= 2 * terms.producers_max() {
+            return Err(SequenceError::TooManyProducers);
+        }
         // Such a marker has the next transaction's epoch, so this is a late copy. The last epoch
         // cannot be raised.
-        if is_in_transaction(known, epoch)? && bumps_epoch && epoch != i16::MAX {
+        if is_in_transaction(known, epoch)? && terms.bumps_epoch && epoch != i16::MAX {
             let current = epoch;
             return Err(SequenceError::StaleEpoch { epoch, current });
         }

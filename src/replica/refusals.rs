@@ -48,6 +48,8 @@ impl<K: Eq + Hash> Refusals<K> {
     pub fn note_sequence(&mut self, key: (K, i64), epoch: i16, sequence: i32, now_ms: i64) {
         if self.0.len() >= REFUSALS_MAX {
             self.0.clear();
+        } else if self.0.len() == self.0.capacity() {
+            self.expire(now_ms);
         }
         let earlier = self.0.get(&key);
         if !earlier.is_some_and(|earlier| earlier.precedes(epoch, sequence, now_ms)) {
@@ -60,6 +62,14 @@ impl<K: Eq + Hash> Refusals<K> {
                 },
             );
         }
+    }
+
+    /// Gives back the memory of those that are too old to matter. Their producers may never return.
+    pub fn expire(&mut self, now_ms: i64) {
+        self.0.retain(|_, refusal| now_ms - refusal.at_ms < KEPT_MS);
+        // The room keeps a table that is nearly full from being swept for each newcomer.
+        self.0.shrink_to(2 * self.0.len());
+        self.0.reserve(self.0.len());
     }
 
     /// Whether a batch before this one has yet to be sent again. If not, the refusal is forgotten.
@@ -103,6 +113,17 @@ mod tests {
         assert!(refusals.is_overtaking(|| (), &batch(0, 4), 1));
         assert!(!refusals.is_overtaking(|| (), &batch(0, 3), 1));
         assert!(!refusals.is_overtaking(|| (), &batch(0, 4), 1));
+    }
+
+    #[test]
+    fn producers_that_never_return_are_forgotten() {
+        let mut refusals = Refusals::default();
+        for second in 0..5000 {
+            refusals.note_sequence(((), second), 0, 0, second * 1000);
+        }
+        assert!((30..300).contains(&refusals.0.len()));
+        refusals.expire(5000 * 1000 + KEPT_MS);
+        assert_eq!(refusals.0.capacity(), 0);
     }
 
     #[test]

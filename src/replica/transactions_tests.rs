@@ -59,7 +59,15 @@ impl Partition {
     }
 
     fn mark(&mut self, marker: Marker, bumps_epoch: bool) -> Result<(), ResponseError> {
-        let checked = self.producers.check_marker(&marker, bumps_epoch);
+        let terms = Terms {
+            bumps_epoch,
+            ..Terms::default()
+        };
+        self.mark_on(marker, terms)
+    }
+
+    fn mark_on(&mut self, marker: Marker, terms: Terms) -> Result<(), ResponseError> {
+        let checked = self.producers.check_marker(&marker, terms);
         checked.map_err(|error| error.error_code())?;
         self.apply(marker.batch(0));
         Ok(())
@@ -147,6 +155,23 @@ fn a_producer_outlives_its_expiry_inside_a_transaction() {
         (log.producers.len(), log.stable(1), log.stable(2)),
         (0, 0, 2)
     );
+}
+
+#[test]
+fn a_flood_of_markers_is_bounded_and_keeps_no_transaction_open() {
+    let mut log = Partition::default();
+    let crowded = Terms {
+        is_crowded: true,
+        ..Terms::default()
+    };
+    log.produce(0, 0, 0).unwrap();
+    let refused =
+        (1..1000).find(|id| log.mark_on(abort(*id, 0), crowded) == Err(NotEnoughReplicas));
+    assert_eq!(refused, Some(2 * PRODUCERS_ASSURED as i64));
+    assert_eq!(log.mark_on(abort(0, 0), crowded), Ok(()));
+    assert_eq!(log.stable(log.end), log.end);
+    log.producers.expire(i64::MAX);
+    assert_eq!(log.mark_on(abort(1000, 0), crowded), Ok(()));
 }
 
 #[test]

@@ -24,6 +24,7 @@ impl Shard {
             self.config.retention_check_interval,
             async move |partition| {
                 partition.log.apply_retention(io.wall_ms() - expiration_ms);
+                partition.refusals.borrow_mut().expire(io.wall_ms());
             },
         );
         // One log at a time, so that write-back never arrives as a stall.
