@@ -37,6 +37,9 @@ pub fn run(settings: &Settings) -> anyhow::Result<()> {
             config.ignored.join(", ")
         );
     }
+    for path in &config.exposed_files {
+        tracing::warn!("every user may read the secrets in {path:?}; `chmod o-r` it");
+    }
     let is_json = config.logging.is_json;
     let served = broker::serve(config);
     // Whatever reads that log expects every line to be JSON.

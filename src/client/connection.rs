@@ -12,6 +12,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
 
 use super::{ClientError, Connector, check};
+use crate::config::SecurityProtocol;
 use crate::tls::Stream;
 
 /// The largest response accepted. A peer that speaks another protocol usually announces more.
@@ -74,6 +75,8 @@ pub struct Connection {
     correlation_id: i32,
     /// Requests from [`Self::start`] whose responses nobody has begun to read.
     unanswered: i32,
+    /// Whether anything but ApiVersions has been answered, which a stranger gets too.
+    is_admitted: bool,
     /// When to log in again.
     renew_at: Option<Instant>,
     /// Once nothing else refers to it, the next one is read over it, which saves zeroing a buffer.
@@ -96,6 +99,7 @@ impl Connection {
             versions: Versions::default(),
             correlation_id: 0,
             unanswered: 0,
+            is_admitted: false,
             renew_at: None,
             last_response: Bytes::new(),
         };
@@ -243,7 +247,7 @@ impl Connection {
 
     fn send_pieces(&mut self, pieces: &mut [IoSlice<'_>]) -> Result<(), ClientError> {
         let sent = write_all(self.stream.get_mut(), pieces);
-        sent.map_err(|cause| io_error(&self.address, cause))
+        sent.map_err(|cause| self.lost(cause))
     }
 
     /// Returns the bytes after the header of the next response.
@@ -251,7 +255,7 @@ impl Connection {
         let mut prefix = [0; 4];
         self.stream
             .read_exact(&mut prefix)
-            .map_err(|cause| io_error(&self.address, cause))?;
+            .map_err(|cause| self.lost(cause))?;
         let size = u32::from_be_bytes(prefix) as usize;
         if size > RESPONSE_BYTES_MAX {
             return Err(ClientError::Protocol(format!(
@@ -264,8 +268,9 @@ impl Connection {
         response.resize(size, 0);
         self.stream
             .read_exact(&mut response)
-            .map_err(|cause| io_error(&self.address, cause))?;
+            .map_err(|cause| self.lost(cause))?;
 
+        self.is_admitted |= R::KEY != ApiKey::ApiVersions as i16;
         self.last_response = response.freeze();
         let mut response = self.last_response.clone();
         let header = ResponseHeader::decode(&mut response, R::Response::header_version(version))
@@ -274,6 +279,29 @@ impl Connection {
             return Err(self.malformed::<R>("it answers another request"));
         }
         Ok(response)
+    }
+
+    /// A SASL listener hangs up without a word at the first request that needs a login.
+    fn lost(&self, cause: io::Error) -> ClientError {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        let config = self.connector.config();
+        let is_stranger = config.sasl.is_none() && !self.is_admitted && !self.versions.0.is_empty();
+        if !(is_stranger && matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)) {
+            return io_error(&self.address, cause);
+        }
+        let protocol = match config.tls {
+            Some(_) => SecurityProtocol::SaslSsl,
+            None => SecurityProtocol::SaslPlaintext,
+        };
+        let reason = format!(
+            "the connection was closed at the first request. If the listener needs a login, give \
+             --command-config a file with security.protocol={} and the sasl.* keys",
+            protocol.name()
+        );
+        ClientError::Io {
+            address: self.address.clone(),
+            cause: io::Error::new(cause.kind(), reason),
+        }
     }
 
     fn malformed<R: Request>(&self, cause: impl std::fmt::Display) -> ClientError {

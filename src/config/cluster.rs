@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::listeners::{is_wildcard, parse_address};
+use super::listeners::{is_wildcard, parse_address, refuse_tls_for_controllers};
 use super::sources::Sources;
 use super::table;
 use super::value::list;
@@ -125,6 +125,9 @@ pub(super) fn read(
         client_auth: ClientAuth::Required,
         ..tls
     });
+    if tls.is_none() {
+        refuse_tls_for_controllers(sources)?;
+    }
     if tls.as_ref().is_some_and(|tls| tls.truststore.is_none()) {
         let reason =
             "brokers use TLS between them, and need the issuer of each other's certificates";

@@ -9,7 +9,10 @@ use super::value::SettingError;
 pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("sasl.oauthbearer.jwt.validator.class", "org.apache.kafka.common.security.oauthbearer.BrokerJwtValidator", NO_PLUGINS),
     ("security.providers", "", NO_PLUGINS),
-    ("delegation.token.secret.key", "", "delegation tokens are not supported"),
+    ("delegation.token.secret.key", "", NO_DELEGATION),
+    ("delegation.token.master.key", "", NO_DELEGATION),
+    ("sasl.kerberos.service.name", "", NO_KERBEROS),
+    ("sasl.kerberos.principal.to.local.rules", "DEFAULT", NO_KERBEROS),
     ("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", NO_PLUGINS),
     ("create.topic.policy.class.name", "", NO_PLUGINS),
     ("alter.config.policy.class.name", "", NO_PLUGINS),
@@ -19,6 +22,7 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("quota.consumer.default", "", NO_QUOTAS),
     ("queued.max.request.bytes", "-1", "shard.memory.bytes bounds the requests being read"),
     ("ssl.provider", "", NO_PLUGINS),
+    ("ssl.secure.random.implementation", "", NO_PLUGINS),
     ("ssl.engine.factory.class", "org.apache.kafka.common.security.ssl.DefaultSslEngineFactory", NO_PLUGINS),
     ("ssl.keymanager.algorithm", "SunX509", NO_PLUGINS),
     ("ssl.trustmanager.algorithm", "PKIX", NO_PLUGINS),
@@ -38,6 +42,8 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
 
 const ZOOKEEPER_TLS: &str = "ZooKeeper is offered TLS 1.2 and 1.3, with every cipher suite";
 const NO_REVOCATION: &str = "certificates are not checked for revocation";
+const NO_DELEGATION: &str = "delegation tokens are not supported";
+const NO_KERBEROS: &str = "Kerberos is not supported";
 const NO_PLUGINS: &str = "Java plugins cannot be loaded";
 const NO_QUOTAS: &str = "default quotas are set with kafka-configs.sh or AlterClientQuotas";
 
@@ -45,7 +51,7 @@ const NO_QUOTAS: &str = "default quotas are set with kafka-configs.sh or AlterCl
 pub(super) const IGNORED: &[&str] = &[
     // Threads, queues and timers of Kafka's implementation.
     "background.threads", "num.io.threads", "num.network.threads", "num.recovery.threads.per.data.dir",
-    "queued.max.requests", "ssl.secure.random.implementation", "socket.listen.backlog.size", "server.max.startup.time.ms",
+    "queued.max.requests", "socket.listen.backlog.size", "server.max.startup.time.ms",
     "delete.records.purgatory.purge.interval.requests", "fetch.purgatory.purge.interval.requests",
     "producer.purgatory.purge.interval.requests", "producer.id.expiration.check.interval.ms",
     "max.incremental.fetch.session.cache.slots",
@@ -71,7 +77,7 @@ pub(super) const IGNORED: &[&str] = &[
     "log.cleaner.threads", "log.cleaner.io.*", "remote.*", "follower.fetch.last.tiered.offset.enable",
     "quota.window.*", "replication.quota.window.*", "alter.log.dirs.replication.quota.window.*",
     "delegation.token.*",
-    // Kerberos, scopes, and a broker's own logins to others.
+    // Kerberos's tickets, scopes, and a broker's own logins to others.
     "sasl.kerberos.*", "sasl.oauthbearer.scope*", "sasl.mechanism.*", "sasl.login.*", "sasl.client.callback.handler.class",
     "sasl.oauthbearer.token.endpoint.url", "sasl.oauthbearer.client.credentials.*", "sasl.oauthbearer.assertion.*", "sasl.oauthbearer.jwt.retriever.class",
     // JMX and metrics reporters.

@@ -156,9 +156,29 @@ fn listener(
     })
 }
 
+fn controllers_listeners(sources: &Sources) -> impl Iterator<Item = &str> {
+    list(
+        sources
+            .given("controller.listener.names")
+            .unwrap_or("CONTROLLER"),
+    )
+}
+
 fn is_for_controllers(sources: &Sources, name: &str) -> bool {
-    let names = sources.given("controller.listener.names");
-    list(names.unwrap_or("CONTROLLER")).any(|other| other.eq_ignore_ascii_case(name))
+    controllers_listeners(sources).any(|other| other.eq_ignore_ascii_case(name))
+}
+
+/// For a cluster without TLS between brokers, where the controller's traffic has none either.
+pub(super) fn refuse_tls_for_controllers(sources: &Sources) -> Result<(), ConfigError> {
+    let has_tls = |name: &&str| protocol_of(sources, name).is_ok_and(SecurityProtocol::has_tls);
+    let Some(name) = controllers_listeners(sources).find(has_tls) else {
+        return Ok(());
+    };
+    let reason = format!(
+        "{name} has TLS, but the controller uses replication.listener, which has none; set \
+         inter.broker.listener.name to a listener with TLS"
+    );
+    Err(sources.invalid(MAP, reason))
 }
 
 /// Without those of KRaft's controllers.

@@ -44,6 +44,9 @@ impl Location {
             ("file", None) if !rest.is_empty() => Ok(Location::File(rest.into())),
             // It would be logged, and described to clients.
             (_, Some(host)) if host.contains('@') => Err("a URL must not hold a password"),
+            ("http", _) if truststore.is_some() => {
+                Err("its login module names a truststore, so it has to start with https://")
+            }
             ("http" | "https", Some(host)) if !host.is_empty() => Ok(Location::Web {
                 url: url.into(),
                 truststore,

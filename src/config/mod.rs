@@ -134,6 +134,8 @@ pub struct Config {
     pub shards: Vec<ShardConfig>,
     /// Keys that were set and have no effect here, for the broker to name once in its log.
     pub ignored: Vec<String>,
+    /// Files with secrets that every user of the host may read, for the broker to warn of.
+    pub exposed_files: Vec<PathBuf>,
     inherited: topic::Inherited,
     sources: Sources,
 }
@@ -235,6 +237,7 @@ impl Config {
             log: (inherited.log_config(&Default::default())).expect("no overrides, so none is bad"),
             shards: shards::read(sources, usable_cpus)?,
             ignored,
+            exposed_files: sources.exposed_files(),
             inherited,
             sources: sources.clone(),
         })

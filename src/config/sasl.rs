@@ -1,8 +1,6 @@
 //! How clients log in to the SASL listeners.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +8,9 @@ use std::time::Duration;
 use super::jaas::{self, OAUTH_MODULE, Options, PLAIN_MODULE, SCRAM_MODULE};
 use super::location::{Location, read_file};
 use super::scoped::{Scoped, split_listener_key};
-use super::sources::Sources;
+use super::sources::{Sources, general_key};
 use super::value::list;
-use super::{ConfigError, ListenerConfig, Secret};
+use super::{ConfigError, ListenerConfig, Secret, table};
 use crate::metadata::{CLIENT_NAME_BYTES_MAX, ScramMechanism};
 
 pub const PLAIN: &str = "PLAIN";
@@ -25,7 +23,7 @@ const ENABLED: &str = "sasl.enabled.mechanisms";
 const HANDLER: &str = "sasl.server.callback.handler.class";
 const JWKS_URL: &str = "sasl.oauthbearer.jwks.endpoint.url";
 const INITIAL_USER: &str = "sasl.scram.initial.user";
-const INITIAL_PASSWORD: &str = "sasl.scram.initial.password.file";
+pub(super) const INITIAL_PASSWORD: &str = "sasl.scram.initial.password.file";
 
 /// Kafka's own classes that do what this broker does, below `org.apache.kafka.common.security`.
 const HANDLERS: [&str; 4] = [
@@ -40,8 +38,6 @@ pub struct SaslConfig {
     /// Those of all listeners.
     pub offers: Vec<Offer>,
     pub initial_user: Option<(String, Secret)>,
-    /// Its password file, if every user of the host may read that.
-    pub exposed_file: Option<String>,
     pub failure_delay: Duration,
 }
 
@@ -82,6 +78,14 @@ impl Mechanism {
             Mechanism::OAuthBearer(_) => OAUTHBEARER,
         }
     }
+
+    fn module(&self) -> &'static str {
+        match self {
+            Mechanism::Plain(_) => PLAIN_MODULE,
+            Mechanism::Scram(_) => SCRAM_MODULE,
+            Mechanism::OAuthBearer(_) => OAUTH_MODULE,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -117,6 +121,7 @@ pub(super) fn read(
     let offers: Vec<Offer> = offers.flat_map(|sasl| sasl.offers.clone()).collect();
     for key in sources.keys() {
         check_scope(sources, listeners, key)?;
+        check_used(sources, listeners, key)?;
         if offers.is_empty() && key.starts_with("sasl.") && !ignored.iter().any(|it| it == key) {
             ignored.push(key.to_owned());
         }
@@ -130,13 +135,15 @@ pub(super) fn read(
         &sources.unscoped(),
         "connection.failed.authentication.delay.ms",
     );
-    let is_public = |path: &String| fs::metadata(path).is_ok_and(|file| file.mode() & 0o004 != 0);
     Ok(SaslConfig {
-        exposed_file: Some(sources.value(INITIAL_PASSWORD).to_string()).filter(is_public),
         offers,
         initial_user,
         failure_delay: delay,
     })
+}
+
+fn is_about_logins(key: &str) -> bool {
+    key.starts_with("sasl.") || key == "connections.max.reauth.ms"
 }
 
 /// A key for a listener or a mechanism that takes no login would promise what is not done.
@@ -145,8 +152,7 @@ fn check_scope(
     listeners: &[Arc<ListenerConfig>],
     key: &str,
 ) -> Result<(), ConfigError> {
-    let is_ours = |(_, key): &(&str, &str)| key.starts_with("sasl.") || key.contains("reauth");
-    let Some((scope, general)) = split_listener_key(key).filter(is_ours) else {
+    let Some((scope, general)) = split_listener_key(key).filter(|it| is_about_logins(it.1)) else {
         return Ok(());
     };
     let (name, mechanism) = scope.split_once('.').unwrap_or((scope, ""));
@@ -167,6 +173,42 @@ fn check_scope(
         Some(_) => format!("{ENABLED} of listener {} lacks {mechanism}", listener.name),
     };
     Err(sources.refuse(key, &reason))
+}
+
+/// Refuses a key that asks for something, if none of the mechanisms that it covers would read it.
+fn check_used(
+    sources: &Sources,
+    listeners: &[Arc<ListenerConfig>],
+    key: &str,
+) -> Result<(), ConfigError> {
+    let (general, text) = (general_key(key), sources.given(key).unwrap_or_default());
+    let row = table::by_broker_key(&general).filter(|_| is_about_logins(&general));
+    if text.is_empty() || row.is_none_or(|row| text == row.default && general != ENABLED) {
+        return Ok(());
+    }
+    let scope = split_listener_key(key).map_or("", |(scope, _)| scope);
+    let (listener, mechanism) = scope.split_once('.').unwrap_or((scope, ""));
+    let covers = |part: &str, name: &str| part.is_empty() || part.eq_ignore_ascii_case(name);
+    let listeners = listeners.iter().filter(|it| covers(listener, &it.name));
+    let offers = listeners.flat_map(|it| &it.sasl).flat_map(|it| &it.offers);
+    let mechanisms = offers.map(|offer| &offer.mechanism);
+    let covered = Vec::from_iter(mechanisms.filter(|it| covers(mechanism, it.name())));
+    let has = |name| covered.iter().any(|it| it.name() == name);
+    let has_users = text.contains(PLAIN_MODULE) && text.contains("user_");
+    let reason = match general.as_str() {
+        // The listener is that of KRaft's controllers.
+        _ if covered.is_empty() && !scope.is_empty() => return Ok(()),
+        _ if covered.is_empty() => "no listener uses SASL_SSL or SASL_PLAINTEXT",
+        JAAS if has_users && !has(PLAIN) => "it has users, and sasl.enabled.mechanisms lacks PLAIN",
+        JAAS if !covered.iter().any(|it| text.contains(it.module())) => {
+            "it names the login module of none of sasl.enabled.mechanisms"
+        }
+        key if key.starts_with("sasl.oauthbearer.") && !has(OAUTHBEARER) => {
+            "OAUTHBEARER is not enabled where it applies"
+        }
+        _ => return Ok(()),
+    };
+    Err(sources.refuse(key, reason))
 }
 
 fn initial_user(sources: &Sources) -> Result<Option<(String, Secret)>, ConfigError> {

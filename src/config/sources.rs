@@ -1,10 +1,11 @@
 //! Merges properties files and `--set` arguments, checks each key, and remembers where it was
 //! set so that an error can point there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use java_properties::{LineContent, PropertiesIter};
@@ -13,7 +14,7 @@ use super::scoped::split_listener_key;
 use super::secret::HIDDEN;
 use super::table::{self, SETTINGS, Setting, Support};
 use super::value::{SettingError, Value};
-use super::{ConfigError, cluster, foreign, shards};
+use super::{ConfigError, cluster, foreign, sasl, shards};
 
 /// Kafka's commented sample is 6 KB.
 pub(super) const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -30,6 +31,8 @@ struct Entry {
 #[derive(Clone, Default)]
 pub(super) struct Sources {
     entries: BTreeMap<String, Entry>,
+    /// Those that hold a password or a private key.
+    secret_files: BTreeSet<PathBuf>,
 }
 
 /// Leaves out the values, which may be passwords.
@@ -94,6 +97,11 @@ impl Sources {
                 );
                 if let Some(setting) = table::by_broker_key(&general_key(key)) {
                     follows_secret = setting.is_secret();
+                    // Kafka hides certificates too, which are public.
+                    let is_public = key.contains("truststore") || key.contains("certificate");
+                    if setting.is_secret() && !is_public && !text.is_empty() {
+                        self.secret_files.insert(path.to_owned());
+                    }
                 }
             }
         }
@@ -130,6 +138,17 @@ impl Sources {
             }
         }
         Ok(ignored)
+    }
+
+    /// The files with secrets that every user of the host may read.
+    pub fn exposed_files(&self) -> Vec<PathBuf> {
+        let password_file = self.given(sasl::INITIAL_PASSWORD).map(PathBuf::from);
+        let files = self.secret_files.iter().cloned().chain(password_file);
+        let is_exposed = |path: &PathBuf| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.mode() & 0o004 != 0)
+        };
+        files.filter(is_exposed).collect()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {

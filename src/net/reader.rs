@@ -22,6 +22,8 @@ use crate::tls::{RECORD_BYTES_MAX, Session};
 const PREFIX_BYTES: usize = 4;
 /// The length and the API key, which decides how long a frame may be.
 const HEAD_BYTES: usize = PREFIX_BYTES + 2;
+/// Its frames are the longest.
+const PRODUCE_KEY: i16 = 0;
 const SMALL_BUFFER_BYTES: usize = 16 * 1024;
 /// Room after a large frame for the head of the next, which spares a receive.
 const LOOKAHEAD_BYTES: usize = 64;
@@ -157,9 +159,8 @@ impl FrameReader {
             return Ok(None);
         };
         let size = usize::try_from(declared).unwrap_or(0) + PREFIX_BYTES;
-        // Key 0 is Produce, whose frames are the longest.
         let key = head.try_get_i16().ok();
-        let limit = (self.limit)(key.unwrap_or(0));
+        let limit = (self.limit)(key.unwrap_or(PRODUCE_KEY));
         if size < HEAD_BYTES || size > limit + PREFIX_BYTES {
             return Err(ReadError::BadLength { declared, limit });
         }
@@ -253,9 +254,11 @@ impl FrameReader {
     fn room_for_records(&mut self) -> BytesMut {
         let mut records = std::mem::take(&mut self.socket.session().expect("it has TLS").records);
         let was_large = self.records_permit.is_some();
+        // A client that has not logged in is held to small frames, and gets none of the budget.
+        let may_grow = || (self.limit)(PRODUCE_KEY) > SMALL_BUFFER_BYTES;
         if self.buffer.is_empty() && records.is_empty() {
             (self.buffer, self.records_permit) = (BytesMut::new(), None);
-        } else if !was_large && self.budget.can_spare(TLS_STEP_BYTES) {
+        } else if !was_large && may_grow() && self.budget.can_spare(TLS_STEP_BYTES) {
             let permit = self.records_permit.insert(Box::new(self.budget.permit()));
             assert!(permit.try_grow(TLS_STEP_BYTES));
         }

@@ -43,9 +43,6 @@ impl Logins {
                 issuers.push(io.blocking(|| Issuer::connect(keys)).await??.into());
             }
         }
-        if let Some(path) = &config.sasl.exposed_file {
-            tracing::warn!("every user may read the password in {path:?}; `chmod o-r` it");
-        }
         let initial = config.sasl.initial_user.as_ref().map(|(name, password)| {
             (
                 name.clone(),

@@ -1,6 +1,7 @@
 //! Settings for listeners and TLS, of brokers and of clients, and the secrets among them.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
@@ -113,6 +114,75 @@ fn a_setting_that_would_not_be_honoured_stops_the_start() {
     ] {
         let error = with(&format!("{base} {sets}")).unwrap_err();
         assert!(error.contains(cause), "{sets}: {error}");
+    }
+}
+
+#[test]
+fn a_setting_for_logins_that_no_mechanism_would_read_stops_the_start() {
+    const SASL: &str = "listeners=SASL_PLAINTEXT://b1:1";
+    const TOKENS: &str = "sasl.enabled.mechanisms=SCRAM-SHA-256,OAUTHBEARER";
+    const KEYS: &str = "sasl.oauthbearer.jwks.endpoint.url=http://127.0.0.1/keys";
+    let jaas = |module: &str, option: &str| format!("sasl.jaas.config={module} required {option};");
+    let users = jaas(jaas::PLAIN_MODULE, "user_admin=hunter2");
+    let trust = jaas(jaas::OAUTH_MODULE, "ssl.truststore.location=ca.pem");
+    let for_scram = "listener.name.sasl_plaintext.scram-sha-256.sasl.oauthbearer.expected.issuer=a";
+    let cases: [(&[&str], &str); 11] = [
+        (&["sasl.enabled.mechanisms=PLAIN"], "no listener uses SASL"),
+        (
+            &["sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512"],
+            "no listener uses SASL",
+        ),
+        (&["connections.max.reauth.ms=1000"], "no listener uses SASL"),
+        (&[&users], "no listener uses SASL"),
+        (&[SASL, &users], "lacks PLAIN"),
+        (
+            &[SASL, &jaas("com.example.Ldap", "a=hunter2")],
+            "module of none",
+        ),
+        (&[SASL, KEYS], "OAUTHBEARER is not enabled"),
+        (
+            &[SASL, TOKENS, KEYS, for_scram],
+            "OAUTHBEARER is not enabled",
+        ),
+        (&[SASL, TOKENS, KEYS, &trust], "start with https"),
+        (&[SASL, "sasl.kerberos.service.name=kafka"], "Kerberos"),
+        (&[SASL, "delegation.token.master.key=hunter2"], "delegation"),
+    ];
+    for (sets, cause) in cases {
+        let error = load(&[], sets).unwrap_err();
+        assert!(
+            error.contains(cause) && !error.contains("hunter2"),
+            "{sets:?}: {error}"
+        );
+    }
+    load(&[], &[SASL, TOKENS, KEYS, "connections.max.reauth.ms=1"]).unwrap();
+    with("connections.max.reauth.ms=0 listener.name.controller.sasl.enabled.mechanisms=PLAIN")
+        .unwrap();
+}
+
+#[test]
+fn tls_for_the_controller_needs_tls_between_brokers() {
+    let sets = format!("{TWO} listener.security.protocol.map=IN:PLAINTEXT,OUT:SSL,CONTROLLER:SSL");
+    assert!(with(&sets).unwrap_err().contains("CONTROLLER has TLS"));
+    with(&format!("{sets} inter.broker.listener.name=OUT")).unwrap();
+}
+
+#[test]
+fn a_file_is_exposed_if_it_has_a_secret_and_everyone_may_read_it() {
+    for (text, mode, is_exposed) in [
+        ("ssl.key.password=hunter2", 0o644, true),
+        ("ssl.key.password=hunter2", 0o640, false),
+        ("ssl.truststore.certificates=x", 0o644, false),
+    ] {
+        let config = file(text, |path| {
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+            load(&[path], &Vec::from_iter(SSL.split(' '))).unwrap()
+        });
+        assert_eq!(
+            config.exposed_files.len(),
+            usize::from(is_exposed),
+            "{text}"
+        );
     }
 }
 

@@ -135,6 +135,18 @@ fn a_password_from_a_file_or_a_prompt_logs_in() {
 }
 
 #[test]
+fn a_command_without_a_login_is_told_what_it_lacks() {
+    let broker = Broker::new(1)
+        .with(&["listeners=SASL_PLAINTEXT://127.0.0.1:0"])
+        .started();
+    let file = broker.home().join("properties");
+    fs::write(&file, "default.api.timeout.ms=500").unwrap();
+    let mut cli = Cli::of(&broker);
+    cli.0.push(format!("--command-config={}", file.display()));
+    cli.fails("topic list", "security.protocol=SASL_PLAINTEXT");
+}
+
+#[test]
 fn the_least_rights_are_enough_over_tls_and_past_the_end_of_a_session() {
     let (port, authority) = (Port::reserve(), Authority::new("shop"));
     let mut broker = with_logins("SASL_SSL", &port).with(&["connections.max.reauth.ms=1000"]);
