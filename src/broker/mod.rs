@@ -63,7 +63,6 @@ pub struct Parts {
 
 pub struct Broker {
     host: ShardHost,
-    cluster: ClusterHandle,
     running: Running,
     /// Of the stop before this start.
     clean_epoch: Option<BrokerEpoch>,
@@ -154,14 +153,9 @@ impl Broker {
         tracing::info!("listening on {addresses}");
         Ok(Broker {
             host,
-            cluster: handle,
             running,
             clean_epoch,
         })
-    }
-
-    pub fn cluster(&self) -> ClusterHandle {
-        self.cluster.clone()
     }
 
     /// Hands its partitions over, and leaves the segments whole without the journals. The shards

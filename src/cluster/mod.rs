@@ -35,7 +35,7 @@ use crate::metadata::{ClusterId, Members, StoredSettings, Topic, TopicId};
 use crate::peer::Credentials;
 use crate::store::{Fence, Store};
 use crate::tls::Keys;
-pub use backlog::{BACKLOG_BYTES_MAX, COMMANDS_QUEUED_MAX};
+pub use backlog::COMMANDS_QUEUED_MAX;
 use context::Context;
 pub use error::OpenError;
 use handle::Request;

@@ -13,7 +13,7 @@ mod wire;
 pub use fetch::{AbortedTransaction, FetchReply, FetchedPartition, PartitionOffsets};
 pub use header::{RequestHeader, ResponseFrames};
 pub use leaders::LeaderHint;
-pub use produce::{PRODUCE_ENTRIES_MAX, ProduceError, ProduceRequest, Produced};
+pub use produce::{ProduceError, ProduceRequest, Produced};
 pub use pull::{Ending, Feed, FloorOrder, FloorReport, Pull};
 pub use wire::{DecodeError, Reader, Writer};
 

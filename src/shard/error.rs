@@ -3,7 +3,6 @@
 use kafka_protocol::ResponseError;
 
 use crate::log::LogError;
-use crate::replica::SequenceError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PartitionError {
@@ -23,14 +22,6 @@ pub enum PartitionError {
 }
 
 impl PartitionError {
-    /// Whether a transactional batch had no guard, or one that a marker has cancelled.
-    pub fn is_unverified(&self) -> bool {
-        matches!(
-            self,
-            PartitionError::Log(LogError::Sequence(SequenceError::Unverified))
-        )
-    }
-
     pub fn code(&self) -> ResponseError {
         match self {
             PartitionError::NotLeader => ResponseError::NotLeaderOrFollower,
