@@ -7,7 +7,7 @@ use std::process::Command;
 
 use regex_lite::Regex;
 
-use super::{WITH_PASSWORDS, await_log};
+use super::WITH_PASSWORDS;
 use crate::support::broker::{Broker, TAILRACE};
 use crate::support::certs::Authority;
 use crate::support::issuer::Issuer;
@@ -92,7 +92,9 @@ fn check(driver: &mut Command, faults: &[&str]) {
         .map(|(login, outcome)| format!("{login} {outcome}"));
     let printed = printed.lines().map(str::to_owned);
     assert_eq!(BTreeSet::from_iter(printed), BTreeSet::from_iter(expected));
-    await_log(&mut setup.broker, &["failed_login", "signature is wrong"]);
+    setup
+        .broker
+        .await_log(&["failed_login", "signature is wrong"]);
     assert!(setup.broker.client().records(&topic, 0).len() >= 4 * 20);
     assert_eq!(setup.renewed(), mechanisms().map(str::to_owned).collect());
 }

@@ -17,7 +17,7 @@ use crate::support::batch::numbered;
 use crate::support::broker::Broker;
 use crate::support::client::Client;
 use crate::support::sasl::{self, SCRAM, password};
-use crate::support::{KIB, configs, requests, wait_until};
+use crate::support::{KIB, configs, requests};
 
 const REFUSED: i16 = ResponseError::SaslAuthenticationFailed.code();
 const WITH_PASSWORDS: [&str; 3] = ["PLAIN", SCRAM[0], SCRAM[1]];
@@ -48,14 +48,6 @@ fn attempt(address: SocketAddr, login: [&str; 3]) -> i16 {
     answer.unwrap().error_code
 }
 
-#[track_caller]
-fn await_log(broker: &mut Broker, parts: &[&str]) {
-    wait_until(&format!("a line with {parts:?}"), || {
-        let log = broker.process().stderr();
-        (log.lines()).any(|line| parts.iter().all(|part| line.contains(part)))
-    });
-}
-
 #[test]
 fn each_mechanism_opens_the_connection_to_large_requests_and_no_secret_is_shown() {
     let mut broker = broker().started();
@@ -67,7 +59,7 @@ fn each_mechanism_opens_the_connection_to_large_requests_and_no_secret_is_shown(
         client.append(&topic, 0, &numbered(0..4, 64 * KIB));
         let described = client.call(&configs::describe(&[(4, "1")], &[]));
         assert!(!format!("{described:?}").contains("secret-of"));
-        await_log(&mut broker, &["login", "User:admin", mechanism]);
+        broker.await_log(&["login", "User:admin", mechanism]);
     }
     assert!(!broker.process().stderr().contains("secret-of"));
 }
@@ -85,8 +77,8 @@ fn a_refusal_is_late_and_the_same_whether_or_not_the_user_exists() {
             answer.unwrap()
         });
         assert_eq!((known.error_code, known), (REFUSED, unknown));
-        await_log(&mut broker, &["User:admin", mechanism, "wrong password"]);
-        await_log(&mut broker, &["User:nobody", mechanism, "unknown user"]);
+        broker.await_log(&["User:admin", mechanism, "wrong password"]);
+        broker.await_log(&["User:nobody", mechanism, "unknown user"]);
     }
     assert!(!broker.process().stderr().contains("secret-of"));
 
@@ -118,12 +110,12 @@ fn a_stranger_gets_only_small_frames_few_requests_and_little_time() {
     // The head of a Produce request of 20,000 bytes.
     client.socket.write_all(&[0, 0, 0x4e, 0x20, 0, 0]).unwrap();
     client.assert_closed("a large frame");
-    await_log(&mut broker, &["declares 20000 bytes"]);
+    broker.await_log(&["declares 20000 bytes"]);
 
     let mut client = broker.client();
     client.send(&requests::metadata(&[]));
     client.assert_closed("Metadata");
-    await_log(&mut broker, &["SASL", "Metadata before a login"]);
+    broker.await_log(&["SASL", "Metadata before a login"]);
 
     let mut client = broker.client();
     client.call(&sasl::handshake("PLAIN"));

@@ -10,7 +10,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::{REFUSED, attempt, await_log};
+use super::{REFUSED, attempt};
 use crate::support::broker::Broker;
 use crate::support::certs::Authority;
 use crate::support::issuer::{Issuer, Key};
@@ -37,7 +37,7 @@ fn a_new_key_works_at_once_and_bad_tokens_neither_pass_nor_flood_the_issuer() {
     let mut broker = trusting(&issuer).started();
     let old = issuer.token("orders-service", 3600);
     assert_eq!(present(&broker, &old), 0);
-    await_log(&mut broker, &["User:orders-service", "OAUTHBEARER"]);
+    broker.await_log(&["User:orders-service", "OAUTHBEARER"]);
     *issuer.state.key.lock().unwrap() = Key::new("second");
     assert_eq!(present(&broker, &issuer.token("orders-service", 3600)), 0);
 
@@ -52,7 +52,7 @@ fn a_new_key_works_at_once_and_bad_tokens_neither_pass_nor_flood_the_issuer() {
         ),
     ] {
         assert_eq!(present(&broker, &token), REFUSED, "{reason}");
-        await_log(&mut broker, &["OAUTHBEARER", reason]);
+        broker.await_log(&["OAUTHBEARER", reason]);
     }
     for _ in 0..20 {
         assert_eq!(present(&broker, &old), REFUSED);
@@ -72,7 +72,7 @@ fn keys_are_needed_at_the_start_kept_while_the_issuer_is_down_and_dropped_when_w
 
     let token = issuer.token("orders-service", 3600);
     issuer.state.is_down.store(true, SeqCst);
-    await_log(&mut broker, &["the last keys stay in use"]);
+    broker.await_log(&["the last keys stay in use"]);
     assert_eq!(present(&broker, &token), 0);
     *issuer.state.key.lock().unwrap() = Key::new("second");
     issuer.state.is_down.store(false, SeqCst);

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::*;
 
-use super::{REFUSED, attempt, await_log, broker, with_admin};
+use super::{REFUSED, attempt, broker, with_admin};
 use crate::support::broker::Broker;
 use crate::support::client::Client;
 use crate::support::cluster::Cluster;
@@ -18,7 +18,7 @@ fn quota_count(client: &mut Client) -> usize {
 #[test]
 fn users_and_quotas_outlive_a_crash_and_a_deleted_initial_user_stays_deleted() {
     let mut broker = broker().started();
-    await_log(&mut broker, &["sasl.scram.initial.user is stored"]);
+    broker.await_log(&["sasl.scram.initial.user is stored"]);
     let mut client = broker.client();
     client.log_in(SCRAM[1], "admin");
     client.add_user("orders-service");

@@ -228,6 +228,15 @@ impl Broker {
         self.running = None;
     }
 
+    /// Waits for a line of its log that has all of `parts`.
+    #[track_caller]
+    pub fn await_log(&mut self, parts: &[&str]) {
+        wait_until(&format!("a line with {parts:?}"), || {
+            let log = self.process().stderr();
+            (log.lines()).any(|line| parts.iter().all(|part| line.contains(part)))
+        });
+    }
+
     pub fn process(&mut self) -> &mut Process {
         &mut self.running.as_mut().unwrap().0
     }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rcgen::ExtendedKeyUsagePurpose::ServerAuth;
 
-use super::{await_log, bench, secured};
+use super::{bench, secured};
 use crate::support::batch::numbered;
 use crate::support::broker::Broker;
 use crate::support::certs::Authority;
@@ -31,7 +31,7 @@ fn cluster(authority: &Authority) -> Cluster {
 fn records_are_replicated_and_survive_the_controller() {
     let authority = Authority::new("issuer");
     let mut cluster = cluster(&authority);
-    await_log(&mut cluster[1], ", with TLS");
+    cluster[1].await_log(&[", with TLS"]);
     let topic = cluster.create_topic("orders", &[&[1, 2, 3]], &[]);
     let records = [numbered(0..50, 100), numbered(50..60, 300 * KIB)].concat();
     (cluster.leader(&topic, 0)).append_in_batches(&topic, 0, &records, 2);
@@ -77,13 +77,13 @@ fn a_peer_needs_both_a_certificate_and_the_clusters_secret() {
     ] {
         let _ = peer.write_all(&greeting);
         let _ = peer.read_to_end(&mut Vec::new());
-        await_log(&mut cluster[2], cause);
+        cluster[2].await_log(&[cause]);
     }
 
     // A broker that has the secret, and no TLS, is not let in either.
     let plain = cluster.add(Broker::new(1));
     cluster[plain].start();
-    await_log(&mut cluster[plain], "only one side uses TLS");
+    cluster[plain].await_log(&["only one side uses TLS"]);
     cluster[plain].kill();
     wait_until("three brokers", || {
         cluster

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{await_log, secured};
+use super::secured;
 use crate::clients::Library;
 use crate::support::START_MS;
 use crate::support::certs::{Authority, Identity};
@@ -39,7 +39,7 @@ fn with_and_without_a_certificate(library: Library) {
             .arg(&records)
             .arg("default"),
     );
-    await_log(&mut broker, "has expired");
+    broker.await_log(&["has expired"]);
     drop(refused);
 
     let user = authority.issue("CN=orders-service,O=shop");
@@ -47,7 +47,7 @@ fn with_and_without_a_certificate(library: Library) {
         .arg("produce")
         .arg(&records)
         .arg("default"));
-    await_log(&mut broker, "CN=orders-service,O=shop");
+    broker.await_log(&["CN=orders-service,O=shop"]);
     let stored = authority.connect(open, None).records(&topic, 0);
     assert_eq!(stored.len(), RECORDS);
     let mut reader = Process::spawn(driver(None).args(["read", "1", "default"]));

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use super::{ask, await_log, secured};
+use super::{ask, secured};
 use crate::support::certs::Authority;
 use crate::support::client::{Client, is_closed};
 use crate::support::process::{Process, tool};
@@ -39,7 +39,7 @@ fn a_client_needs_a_trusted_certificate_that_is_in_date() {
         ] {
             let error = ask(authority.connect(address, Some(&identity))).unwrap_err();
             assert!(error.to_string().contains(alert), "{error}");
-            await_log(&mut broker, cause);
+            broker.await_log(&[cause]);
         }
     }
 }
@@ -70,7 +70,7 @@ fn the_rules_turn_a_subject_into_the_principal_that_is_authorized() {
     assert_eq!(may_create(Some("CN=admin,O=shop"), "c"), Some(false));
     assert_eq!(may_create(None, "d"), Some(false));
     assert_eq!(may_create(Some("CN=admin"), "e"), None);
-    await_log(&mut broker, "none of ssl.principal.mapping.rules fits");
+    broker.await_log(&["none of ssl.principal.mapping.rules fits"]);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn plaintext_silence_and_an_endless_handshake_are_closed() {
     let mut broker = secured(&authority, &["socket.request.max.ms=3000"]).started();
     let mut silent = broker.client();
     ask(broker.client()).unwrap_err();
-    await_log(&mut broker, "does not speak TLS");
+    broker.await_log(&["does not speak TLS"]);
 
     // A ClientHello that declares 60,000 bytes, and comes a byte in each record.
     let hello = [&[1, 0, 0xea, 0x60][..], &[0; 20_000]].concat();
@@ -114,9 +114,9 @@ fn plaintext_silence_and_an_endless_handshake_are_closed() {
         .collect();
     let mut endless = broker.client();
     let _ = endless.socket.write_all(&records);
-    await_log(&mut broker, "the handshake is longer than");
+    broker.await_log(&["the handshake is longer than"]);
     silent.assert_closed("silence");
-    await_log(&mut broker, "the handshake took more than");
+    broker.await_log(&["the handshake took more than"]);
     ask(authority.connect(broker.address(), None)).unwrap();
 }
 
@@ -134,5 +134,5 @@ fn a_damaged_or_unfinished_record_ends_its_connection() {
     spoil(&[&[23, 3, 3, 0, 40][..], &[7; 40]].concat());
     spoil(&[23, 3, 3, 0xff, 0xff]);
     spoil(&[23, 3, 3, 0, 40, 7]);
-    await_log(&mut broker, "a request has been unfinished");
+    broker.await_log(&["a request has been unfinished"]);
 }

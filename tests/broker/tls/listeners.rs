@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest};
 
-use super::{address_of, ask, await_log};
+use super::{address_of, ask};
 use crate::support::batch::Batch;
 use crate::support::broker::Broker;
 use crate::support::client::{Client, newest};
@@ -80,7 +80,7 @@ fn a_listener_and_an_address_have_limits_and_a_closed_connection_frees_its_place
     Client::connect(outside).assert_closed("the listener's limit");
     let _others = [served(inside), served(inside)];
     Client::connect(inside).assert_closed("the address's limit");
-    await_log(&mut broker, "max.connections.per.ip");
+    broker.await_log(&["max.connections.per.ip"]);
     drop(first);
     wait_until("its place", || ask(Client::connect(outside)).is_ok());
 }
@@ -106,6 +106,6 @@ fn a_small_request_that_trickles_in_is_closed_and_an_idle_connection_is_not() {
     wait_until("the broker to hang up", || {
         slow.socket.write_all(&[0]).is_err()
     });
-    await_log(&mut broker, "a request has been unfinished");
+    broker.await_log(&["a request has been unfinished"]);
     ask(idle).unwrap();
 }

@@ -32,11 +32,6 @@ fn ask(mut client: Client) -> io::Result<()> {
     client.try_call(&requests::metadata(&[])).map(drop)
 }
 
-#[track_caller]
-fn await_log(broker: &mut Broker, text: &str) {
-    wait_until(text, || broker.process().stderr().contains(text));
-}
-
 /// Where a running broker has this listener.
 fn address_of(broker: &mut Broker, listener: &str) -> SocketAddr {
     let log = broker.process().stderr();
@@ -174,10 +169,10 @@ fn changed_files_apply_to_new_connections_and_bad_ones_do_not() {
     let expired = fs::read_to_string(new.issue_expired("CN=broker").pem_file()).unwrap();
     for (text, cause) in [(&whole[..100], "no END line"), (&expired, "has expired")] {
         fs::rename(old.write("pem", text), &keystore).unwrap();
-        await_log(&mut broker, cause);
+        broker.await_log(&[cause]);
         ask(old.connect(address, Some(&users[0]))).unwrap();
     }
-    await_log(&mut broker, "listener SSL keeps its old certificates");
+    broker.await_log(&["listener SSL keeps its old certificates"]);
 
     fs::write(&keystore, &whole).unwrap();
     wait_until("the new certificate", || {

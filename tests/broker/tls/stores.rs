@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::{ask, await_log, bench, secured};
+use super::{ask, bench, secured};
 use crate::support::broker::Broker;
 use crate::support::certs::Authority;
 use crate::support::configs::{BROKER, describe};
@@ -122,10 +122,7 @@ fn self_signed_certificates_from_keytool_and_openssl_work_and_are_named_as_java_
         broker.address().port()
     );
     run(bench(&authority, &properties, "produce --records 10").current_dir(&home));
-    await_log(
-        &mut broker,
-        "CN=orders,1.2.840.113549.1.9.1=#160f6f7073406578616d706c652e636f6d,O=a",
-    );
+    broker.await_log(&["CN=orders,1.2.840.113549.1.9.1=#160f6f7073406578616d706c652e636f6d,O=a"]);
 }
 
 #[test]
