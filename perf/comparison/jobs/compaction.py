@@ -1,9 +1,7 @@
 """What compacting a large log costs, and what it does to a live load beside it."""
 
 import time
-from collections.abc import Callable
 
-from ..generator import between
 from ..host import MIB, Figures, bytes_on_disk
 from .job import Bench, Job
 
@@ -11,24 +9,14 @@ from .job import Bench, Job
 KEYS = 10_000_000
 WARMUP_DIVISOR = 10
 
-LIVE_RATE = 2_000
-
 # The window goes on this long after the swap, to take in the deletion of the old files.
 AFTERMATH_SECONDS = 0.5
-
-
-def _live(bench: Bench, meanwhile: Callable[[], None]) -> Figures:
-    with bench.generator.riding(bench.cluster, bench.method.lead_in, LIVE_RATE) as latencies:
-        before = bench.cluster.counters()
-        meanwhile()
-        after = bench.cluster.counters()
-    return latencies | between(before, after)
 
 
 def _warm_up(bench: Bench) -> None:
     bench.run("compact", {"keys": bench.scaled(KEYS) // WARMUP_DIVISOR})
     if bench.cluster.name == "kafka":
-        _live(bench, lambda: time.sleep(bench.method.warmup))
+        bench.live(lambda: time.sleep(bench.method.warmup))
 
 
 def _round(bench: Bench) -> Figures:
@@ -41,9 +29,9 @@ def _round(bench: Bench) -> Figures:
             time.sleep(AFTERMATH_SECONDS)
 
         bench.sync()
-        before = _live(bench, lambda: time.sleep(2 * bench.method.seconds))
+        before = bench.live(lambda: time.sleep(2 * bench.method.seconds))
         size_before = bytes_on_disk(log)
-        during = _live(bench, compact)
+        during = bench.live(compact)
     live_cpu_seconds = before["cpu_seconds"] / before["seconds"] * during["seconds"]
     return result | {
         "net_cpu_seconds": during["cpu_seconds"] - live_cpu_seconds,

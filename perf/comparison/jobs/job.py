@@ -7,13 +7,16 @@ from pathlib import Path
 
 from .. import brokers
 from ..cluster import Cluster
-from ..generator import Generator
+from ..generator import Generator, between
 from ..host import CompareError, Figures, flags, output_of, progress, scratch_in
 from ..rounds import Measured, Method
 from ..workload import Workload
 
 # --quick divides a job's size by this.
 QUICK_DIVISOR = 50
+
+# Records a second of the load that runs beside a job.
+LIVE_RATE = 2_000
 
 CORE_ROWS = (
     ("broker_cores", "broker CPU, cores", 2),
@@ -43,6 +46,14 @@ class Bench:
 
     def run(self, mode: str, options: dict[str, object]) -> Figures:
         return self.generator.job(self.cluster, [mode, *flags(options)])
+
+    def live(self, meanwhile: Callable[[], object]) -> Figures:
+        """The latencies of a light load, and what the broker spent, while `meanwhile` runs."""
+        with self.generator.riding(self.cluster, self.method.lead_in, LIVE_RATE) as latencies:
+            before = self.cluster.counters()
+            meanwhile()
+            after = self.cluster.counters()
+        return latencies | between(before, after)
 
     def scaled(self, size: int) -> int:
         return size // QUICK_DIVISOR if self.method.quick else size

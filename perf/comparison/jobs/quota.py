@@ -1,7 +1,6 @@
 """A producer and a consumer that ask for more than their quotas, and a client beside them."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from .. import brokers
@@ -11,7 +10,6 @@ from .job import Bench, Job
 RATE = 10 * MIB
 SECONDS = 10
 CONNECTIONS = 4
-LIVE_RATE = 2_000
 CALM_SECONDS = 3
 
 # Of 1 KiB. Kafka lets a new client take 10 seconds of its quota at once.
@@ -19,12 +17,6 @@ BACKLOG_RECORDS = 400_000
 
 # By client id.
 QUOTAS = {"held-producer": "producer_byte_rate", "held-consumer": "consumer_byte_rate"}
-
-
-def _live_p99(bench: Bench, meanwhile: Callable[[], object]) -> float:
-    with bench.generator.riding(bench.cluster, bench.method.lead_in, LIVE_RATE) as latencies:
-        meanwhile()
-    return latencies["end_to_end_p99_us"]
 
 
 def _warm_up(bench: Bench) -> None:
@@ -51,16 +43,16 @@ def _round(bench: Bench) -> Figures:
             run("consume", "held-consumer", consuming)
             producer.result()
 
-    before = _live_p99(bench, lambda: time.sleep(CALM_SECONDS))
-    during = _live_p99(bench, press)
+    before = bench.live(lambda: time.sleep(CALM_SECONDS))
+    during = bench.live(press)
     rates = {mode: figures["bytes_per_second"] for mode, figures in held.items()}
     return {
         "producer_share": rates["produce"] / bench.scaled(RATE),
         "consumer_share": rates["consume"] / bench.scaled(RATE),
         "producer_mib_per_second": rates["produce"] / MIB,
         "consumer_mib_per_second": rates["consume"] / MIB,
-        "live_p99_before_us": before,
-        "live_p99_during_us": during,
+        "live_p99_before_us": before["end_to_end_p99_us"],
+        "live_p99_during_us": during["end_to_end_p99_us"],
     }
 
 

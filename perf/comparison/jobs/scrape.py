@@ -10,7 +10,6 @@ from ..host import CompareError, Figures, output_of
 from .job import Bench, Job
 
 TOPICS = 1000
-LIVE_RATE = 2_000
 # Prometheus's default is 60 s, and 15 s is common.
 SCRAPE_SECONDS = 1.0
 SCRAPES = 5
@@ -34,7 +33,7 @@ def _scrape(bench: Bench) -> tuple[float, bytes]:
 
 def _warm_up(bench: Bench) -> None:
     bench.run("create", {"topic": "wide", "topics": bench.scaled(TOPICS)})
-    reset = ["group", "reset-offsets", GROUP, "--to", "earliest", "--create", "--yes"]
+    reset = ["group", "reset", GROUP, "--to", "earliest", "--create", "--yes"]
     for index in range(bench.scaled(TOPICS)):
         reset += ["--topic", f"wide-{index}"]
     output_of([bench.method.binary, *reset, "--bootstrap", bench.cluster.bootstrap])
@@ -44,12 +43,14 @@ def _warm_up(bench: Bench) -> None:
 
 def _live_p99(bench: Bench, times: list[float] | None) -> float:
     """Scrapes meanwhile, if there is a list for the times."""
-    with bench.generator.riding(bench.cluster, bench.method.lead_in, LIVE_RATE) as latencies:
+
+    def scrape() -> None:
         for _ in range(1 if bench.method.quick else SCRAPES):
             if times is not None:
                 times.append(_scrape(bench)[0])
             time.sleep(SCRAPE_SECONDS)
-    return latencies["end_to_end_p99_us"]
+
+    return bench.live(scrape)["end_to_end_p99_us"]
 
 
 def _round(bench: Bench) -> Figures:
