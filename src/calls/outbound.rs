@@ -67,7 +67,8 @@ impl Calls {
     fn link(self: &Rc<Self>, to: BrokerId, kind: Kind) -> Rc<Link> {
         let (io, mut links) = (&self.shard.io, self.links.borrow_mut());
         if let Some(link) = links.get(&(to, kind)) {
-            if !link.is_closed.get() && io.now() < link.heard_at.get() + REUSED_WITHIN {
+            let is_fresh = io.now() < link.heard_at.get() + REUSED_WITHIN;
+            if !link.is_closed.get() && (is_fresh || !link.waiting.borrow().is_empty()) {
                 return link.clone();
             }
             link.close();

@@ -159,6 +159,8 @@ impl<'a> Recovery<'a> {
             epochs = Epochs::default();
             producers.forget_transactions(first_present.unwrap_or(0));
         }
+        // Compaction may have moved the batches of transactions that were stable already.
+        producers.on_committed(committed.offset);
         let resume_at = segments
             .back()
             .map(|segment| segment.base_offset)

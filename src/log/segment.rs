@@ -23,11 +23,12 @@ pub enum FileKind {
 }
 
 impl FileKind {
+    /// In the order of their removal. A log without its abort index would cost a start a whole scan.
     pub const ALL: [FileKind; 4] = [
         FileKind::OffsetIndex,
         FileKind::TimeIndex,
-        FileKind::AbortIndex,
         FileKind::Log,
+        FileKind::AbortIndex,
     ];
     pub const INDEXES: [FileKind; 2] = [FileKind::OffsetIndex, FileKind::TimeIndex];
 

@@ -109,6 +109,9 @@ impl Log {
     async fn cut_at(self: &Rc<Self>, offset: i64, must_be_durable: bool) -> Result<(), ChoreError> {
         let rewind = self.plan_rewind(offset).await?;
         let (base_offset, offset) = (rewind.base_offset, rewind.end_offset);
+        // A timer may do this during the wait below, and take away what the answer counts on.
+        let committed = self.committed_offset();
+        self.state_of(|state| state.producers.on_committed(committed));
         let can_truncate = self.producers().can_truncate(offset);
         let replayed = match can_truncate {
             true => None,

@@ -17,6 +17,10 @@ pub const PRODUCERS_MAX: usize = 200_000;
 /// A partition may have this many, however many the rest of its shard has.
 pub const PRODUCERS_ASSURED: usize = 32;
 
+/// More than any leader holds, markers' producers included. Only a log that is copied or replayed
+/// gets here, since it brings days of producers in minutes.
+const REPLAYED_MAX: usize = 3 * PRODUCERS_MAX;
+
 const SNAPSHOT_VERSION: u8 = 1;
 
 /// What decides on a batch or a marker, besides its header.
@@ -213,6 +217,9 @@ impl Producers {
         if !header.has_producer_id() {
             return None;
         }
+        if self.len() >= REPLAYED_MAX {
+            self.forget_oldest();
+        }
         let (producer_id, offset) = (header.producer_id(), header.base_offset());
         let producer = self.by_id.entry(producer_id).or_default();
         if !header.is_transactional() {
@@ -320,9 +327,25 @@ impl Producers {
     /// Forgets the producers that last wrote before `before_ms` and are in no transaction, and
     /// gives back their memory.
     pub fn expire(&mut self, before_ms: i64) {
+        self.forget(|producer| producer.last_write_ms < before_ms);
+    }
+
+    /// By their place in the log, as all were noted at about the same time.
+    #[cold]
+    fn forget_oldest(&mut self) {
+        let last = |producer: &Producer| producer.offsets().max();
+        let idle = self.by_id.values().filter(|it| it.transaction.is_none());
+        let mut lasts: Vec<_> = idle.map(last).collect();
+        if lasts.len() >= PRODUCERS_MAX {
+            let newest = *lasts.select_nth_unstable(PRODUCERS_MAX - 1).1;
+            self.forget(|producer| last(producer) <= newest);
+        }
+    }
+
+    fn forget(&mut self, is_old: impl Fn(&Producer) -> bool) {
         let mut marker_offset = -1;
         self.by_id.retain(|_, producer| {
-            let stays = producer.last_write_ms >= before_ms || producer.transaction.is_some();
+            let stays = !is_old(producer) || producer.transaction.is_some();
             if !stays {
                 marker_offset = marker_offset.max(producer.marker_offset);
             }

@@ -146,6 +146,18 @@ fn a_full_partition_turns_away_only_newcomers() {
 }
 
 #[test]
+fn a_log_that_is_copied_or_replayed_keeps_only_its_latest_producers() {
+    let (mut producers, count) = (Producers::default(), REPLAYED_MAX as i64 + 10);
+    for id in 0..count {
+        let mut header = batch(id, 0, 0, 1);
+        header.assign(id, 0);
+        producers.apply(&header, &[], 0, 0);
+    }
+    assert_eq!(producers.len(), 2 * PRODUCERS_MAX + 10);
+    assert!((PRODUCERS_MAX as i64..count).all(|id| producers.knows(id)));
+}
+
+#[test]
 fn a_crowded_shard_leaves_each_partition_a_few_producers() {
     let mut partition = Partition::default();
     let crowded = Terms {

@@ -224,6 +224,8 @@ impl<'a> Pass<'a> {
         input: &Input,
         output: &mut Output<'_>,
     ) -> Result<(), Halt> {
+        // A follower may have been given this input's markers since the last stretch was read.
+        self.outcomes = Outcomes::default();
         let log = self.log;
         let file = log.file(input.base_offset, FileKind::Log, OpenMode::Existing);
         let file = file.await;
