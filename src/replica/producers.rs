@@ -19,7 +19,7 @@ pub const PRODUCERS_ASSURED: usize = 32;
 
 /// More than any leader holds, markers' producers included. Only a log that is copied or replayed
 /// gets here, since it brings days of producers in minutes.
-const REPLAYED_MAX: usize = 3 * PRODUCERS_MAX;
+pub(super) const REPLAYED_MAX: usize = 3 * PRODUCERS_MAX;
 
 const SNAPSHOT_VERSION: u8 = 1;
 

@@ -1,5 +1,6 @@
 //! Tests of the idempotence rules.
 
+use super::producers::REPLAYED_MAX;
 use super::*;
 use crate::records::{BatchBuilder, BatchHeader, Compression};
 
