@@ -11,12 +11,14 @@ WARMUP_DIVISOR = 10
 
 # The window goes on this long after the swap, to take in the deletion of the old files.
 AFTERMATH_SECONDS = 0.5
+# The Java client's default.
+LINGER_MS = 5
 
 
 def _warm_up(bench: Bench) -> None:
     bench.run("compact", {"keys": bench.scaled(KEYS) // WARMUP_DIVISOR})
     if bench.cluster.name == "kafka":
-        bench.live(lambda: time.sleep(bench.method.warmup))
+        bench.live(lambda: time.sleep(bench.method.warmup), LINGER_MS)
 
 
 def _round(bench: Bench) -> Figures:
@@ -29,9 +31,9 @@ def _round(bench: Bench) -> Figures:
             time.sleep(AFTERMATH_SECONDS)
 
         bench.sync()
-        before = bench.live(lambda: time.sleep(2 * bench.method.seconds))
+        before = bench.live(lambda: time.sleep(2 * bench.method.seconds), LINGER_MS)
         size_before = bytes_on_disk(log)
-        during = bench.live(compact)
+        during = bench.live(compact, LINGER_MS)
     live_cpu_seconds = before["cpu_seconds"] / before["seconds"] * during["seconds"]
     return result | {
         "net_cpu_seconds": during["cpu_seconds"] - live_cpu_seconds,

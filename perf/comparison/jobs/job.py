@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .. import brokers
@@ -47,9 +47,10 @@ class Bench:
     def run(self, mode: str, options: dict[str, object]) -> Figures:
         return self.generator.job(self.cluster, [mode, *flags(options)])
 
-    def live(self, meanwhile: Callable[[], object]) -> Figures:
+    def live(self, meanwhile: Callable[[], object], linger_ms: int = 0) -> Figures:
         """The latencies of a light load, and what the broker spent, while `meanwhile` runs."""
-        with self.generator.riding(self.cluster, self.method.lead_in, LIVE_RATE) as latencies:
+        generator = replace(self.generator, workload=Workload(linger_ms=linger_ms))
+        with generator.riding(self.cluster, self.method.lead_in, LIVE_RATE) as latencies:
             before = self.cluster.counters()
             meanwhile()
             after = self.cluster.counters()
