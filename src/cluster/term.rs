@@ -76,7 +76,10 @@ impl<'a> Term<'a> {
             }
             self.decide(batch);
             let records = self.controller.take_records();
-            if !records.is_empty()
+            // A reply that changes nothing, such as "it exists", is wrong if another controller has
+            // taken over since. Only the store knows.
+            let may_be_stale = !self.replies.is_empty() && self.cx.config.cluster.is_some();
+            if (may_be_stale || !records.is_empty())
                 && let Err(error) = self.ledger.commit(&records).await
             {
                 self.reply(|_| Err(ClusterError::Store(error.to_string())));

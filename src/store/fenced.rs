@@ -51,15 +51,7 @@ impl Fence {
     pub async fn write(self, store: &dyn Store, ops: Vec<Op>) -> Result<(), StoreError> {
         let mut ops = ops.into_iter().peekable();
         while let Some(first) = ops.next() {
-            let check = Op::Check {
-                path: EPOCH_PATH.to_owned(),
-                // To ZooKeeper, -1 would mean any version.
-                version: if self.epoch < 0 {
-                    Version::MAX
-                } else {
-                    self.epoch
-                },
-            };
+            let check = self.check();
             let mut bytes = size(&check) + size(&first);
             let mut multi = vec![check, first];
             while let Some(op) = ops.next_if(|op| bytes + size(op) <= MULTI_BYTES_MAX) {
@@ -69,6 +61,23 @@ impl Fence {
             store.multi(multi).await?;
         }
         Ok(())
+    }
+
+    /// Fails as a write would, and changes nothing.
+    pub async fn confirm(self, store: &dyn Store) -> Result<(), StoreError> {
+        store.multi(vec![self.check()]).await
+    }
+
+    fn check(self) -> Op {
+        Op::Check {
+            path: EPOCH_PATH.to_owned(),
+            // To ZooKeeper, -1 would mean any version.
+            version: if self.epoch < 0 {
+                Version::MAX
+            } else {
+                self.epoch
+            },
+        }
     }
 }
 

@@ -124,6 +124,7 @@ impl Ledger {
 
     /// Makes `records` durable, in order, except that a run of partition records, or of like ACLs,
     /// goes chunk by chunk. After a failure any prefix may be stored, and this ledger is of no more use.
+    /// With no records, it still fails if another controller has taken over.
     pub async fn commit(&mut self, records: &[Record]) -> Result<(), StoreError> {
         for run in records.chunk_by(is_one_run_of_acls) {
             run.iter().for_each(|record| self.stage(record));
@@ -136,7 +137,10 @@ impl Ledger {
         }
         self.stage_changed_chunks();
         let ops = std::mem::take(&mut self.pending);
-        self.fence.write(&*self.store, ops).await
+        match ops.is_empty() {
+            true => self.fence.confirm(&*self.store).await,
+            false => self.fence.write(&*self.store, ops).await,
+        }
     }
 
     fn stage(&mut self, record: &Record) {

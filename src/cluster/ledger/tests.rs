@@ -130,6 +130,16 @@ fn image_of(records: &[Record]) -> Image {
 }
 
 #[test]
+fn a_replaced_controller_cannot_commit_even_nothing() {
+    let store = founded_store();
+    let (mut replaced, _) = take_over(store.clone());
+    block_on(replaced.commit(&[])).unwrap();
+    let (mut successor, _) = take_over(store);
+    block_on(replaced.commit(&[])).unwrap_err();
+    block_on(successor.commit(&[])).unwrap();
+}
+
+#[test]
 fn a_change_rewrites_only_its_chunks_and_never_passes_another_kind_of_record() {
     let (store, id) = (founded_store(), TopicId::random());
     let (mut ledger, _) = take_over(store.clone());
