@@ -94,12 +94,12 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-fn find(client: &mut Client, name: &str) -> Result<Group> {
+pub fn find(client: &mut Client, name: &str) -> Result<Group> {
     let group = client.describe_group(name)?;
     group.with_context(|| format!("group {name:?} does not exist; see `tailrace group list`"))
 }
 
-fn require_idle(name: &str, group: &Group) -> Result<()> {
+pub fn require_idle(name: &str, group: &Group) -> Result<()> {
     let members = counted(group.members.len(), "member");
     ensure!(
         group.members.is_empty(),

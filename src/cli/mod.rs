@@ -6,6 +6,7 @@ mod cluster;
 mod command_config;
 mod confirm;
 mod consume;
+mod copy;
 mod failure;
 mod group;
 mod interrupt;
@@ -38,7 +39,7 @@ struct Cli {
 enum Command {
     /// Runs a broker until SIGTERM or SIGINT.
     Serve(serve::Settings),
-    /// Creates, lists, describes, changes and deletes topics.
+    /// Creates, lists, describes, changes, copies and deletes topics.
     Topic(topic::Args),
     /// Writes lines or files to a topic. It succeeds only if every record is acknowledged.
     Produce(produce::Args),

@@ -163,7 +163,17 @@ pub fn progress(total_bytes: Option<u64>) -> ProgressBar {
     styled(bar, template)
 }
 
-/// The same beside a stream of output, unless that may reach the screen too.
+/// Counts offsets, of which `done` were covered before.
+pub fn progress_in_offsets(done: u64, total: u64) -> ProgressBar {
+    let bar = ProgressBar::new(total).with_position(done);
+    bar.reset_eta();
+    styled(
+        bar,
+        "{bar:30} {human_pos} of {human_len} offsets, {eta} left",
+    )
+}
+
+/// Counts bytes beside a stream of output, unless that may reach the screen too.
 pub fn progress_beside(out: &File, total_bytes: Option<u64>) -> ProgressBar {
     match out.metadata().is_ok_and(|it| it.is_file()) {
         true => progress(total_bytes),

@@ -23,6 +23,7 @@ Examples:
   tailrace topic describe orders
   tailrace topic alter orders --set max.message.bytes=4194304 --unset segment.ms
   tailrace topic add-partitions orders --total 24
+  tailrace topic copy orders orders-wide --group billing
   tailrace topic delete orders";
 
 /// DescribeConfigs' sources of a value, from code 1.
@@ -62,6 +63,8 @@ enum Command {
     Alter(Alter),
     /// Adds partitions. Keys then map to other partitions than before.
     AddPartitions(Grow),
+    /// Spreads a range of a topic over an empty one, keeping each key's order. Run it again to resume.
+    Copy(super::copy::Args),
     /// Deletes topics and all their records.
     Delete {
         /// The topics' names.
@@ -127,6 +130,7 @@ pub fn run(args: Args) -> Result<()> {
         Command::Describe { topic, all_configs } => describe(client, &topic, all_configs, format),
         Command::Alter(alter) => alter.run(client, format),
         Command::AddPartitions(grow) => grow.run(client, format),
+        Command::Copy(copy) => copy.run(client, format),
         Command::Delete { topics, consent } => delete(client, &topics, consent, format),
     }
 }
@@ -190,7 +194,7 @@ impl Create {
     }
 }
 
-fn replication_factor(topic: &MetadataResponseTopic) -> Option<usize> {
+pub fn replication_factor(topic: &MetadataResponseTopic) -> Option<usize> {
     // A partition that is being moved has more for a while.
     topic
         .partitions

@@ -47,6 +47,19 @@ impl Fetched {
         self.batches.len()
     }
 
+    /// Lets go of the rest of its response, for a caller that keeps it long.
+    pub fn detach(&mut self) {
+        self.batches = Bytes::copy_from_slice(&self.batches);
+    }
+
+    /// The producer id of each wanted batch that has records.
+    pub fn producers(&self) -> impl Iterator<Item = i64> {
+        let headers = batches(&self.batches).flatten().map(|(header, _)| header);
+        headers
+            .filter(|it| it.record_count() > 0 && it.base_offset() < self.offsets.end)
+            .map(|it| it.producer_id())
+    }
+
     /// Passes the records to `take`, without markers and aborted ones, until it returns false.
     /// Returns the offset to go on from.
     #[inline]
@@ -61,6 +74,11 @@ impl Fetched {
             let damaged = |error| damaged(&self.partition, header.base_offset(), &error);
             if header.base_offset() >= self.offsets.end {
                 break;
+            }
+            // An earlier call has read it, but its marker may still end an aborted transaction.
+            if header.last_offset() < self.offsets.start {
+                committed.admits(&header);
+                continue;
             }
             if !header.crc_matches(body) {
                 return Err(damaged(BatchError::Crc).into());

@@ -42,6 +42,7 @@ struct Cursor {
     served_at: Instant,
     paused_until: Instant,
     failing_since: Option<Instant>,
+    is_held: bool,
 }
 
 struct Pending {
@@ -56,6 +57,7 @@ pub struct Fetcher {
     metadata: Metadata,
     refresh_at: Instant,
     isolation: Isolation,
+    partition_bytes: i32,
     cursors: BTreeMap<TopicPartition, Cursor>,
     /// By broker address.
     pending: BTreeMap<String, Pending>,
@@ -69,6 +71,7 @@ impl Fetcher {
             metadata,
             refresh_at: Instant::now() + REFRESH_INTERVAL,
             isolation,
+            partition_bytes: PARTITION_BYTES,
             cursors: BTreeMap::new(),
             pending: BTreeMap::new(),
         }
@@ -87,8 +90,21 @@ impl Fetcher {
             served_at: now,
             paused_until: now,
             failing_since: None,
+            is_held: false,
         };
         self.cursors.insert(partition, cursor);
+    }
+
+    /// Asks for less of each partition at a time. A larger batch still comes whole.
+    pub fn limit_partition_bytes(&mut self, bytes: usize) {
+        self.partition_bytes = bytes.min(PARTITION_BYTES as usize) as i32;
+    }
+
+    /// A partition that is held is not asked for. What is on its way still comes.
+    pub fn hold(&mut self, partition: &TopicPartition, is_held: bool) {
+        if let Some(cursor) = self.cursors.get_mut(partition) {
+            cursor.is_held = is_held;
+        }
     }
 
     pub fn clear(&mut self) {
@@ -154,7 +170,8 @@ impl Fetcher {
         let (mut wanted, mut leaderless) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for (key @ (name, index), cursor) in &self.cursors {
             match self.metadata.leader(name, *index) {
-                _ if cursor.offset >= cursor.end || cursor.paused_until > now => {}
+                _ if cursor.offset >= cursor.end || cursor.is_held || cursor.paused_until > now => {
+                }
                 None => leaderless.push(key.clone()),
                 Some((_, address)) if self.pending.contains_key(address) => {}
                 Some((leader, address)) => {
@@ -167,7 +184,8 @@ impl Fetcher {
             led.sort_by_key(|(_, cursor, _)| cursor.served_at);
             let offsets = led.iter().map(|&(key, it, _)| (key.clone(), it.offset));
             let offsets = Offsets::from_iter(offsets);
-            (address.to_owned(), request(&led, self.isolation), offsets)
+            let request = request(&led, self.isolation, self.partition_bytes);
+            (address.to_owned(), request, offsets)
         });
         for (address, request, offsets) in Vec::from_iter(requests) {
             let connection = self.links.connection(&address);
@@ -287,14 +305,18 @@ impl Fetcher {
 }
 
 /// Each partition comes with its leader's epoch.
-fn request(partitions: &[(&TopicPartition, &Cursor, i32)], isolation: Isolation) -> FetchRequest {
+fn request(
+    partitions: &[(&TopicPartition, &Cursor, i32)],
+    isolation: Isolation,
+    partition_bytes: i32,
+) -> FetchRequest {
     let topics = partitions.chunk_by(|a, b| a.0.0 == b.0.0).map(|run| {
         let partitions = run.iter().map(|&((_, index), cursor, epoch)| {
             FetchPartition::default()
                 .with_partition(*index)
                 .with_current_leader_epoch(epoch)
                 .with_fetch_offset(cursor.offset)
-                .with_partition_max_bytes(PARTITION_BYTES)
+                .with_partition_max_bytes(partition_bytes)
         });
         FetchTopic::default()
             .with_topic(run[0].0.0.clone())

@@ -8,6 +8,7 @@ mod committer;
 mod connection;
 mod connector;
 mod consumer_group;
+mod epochs;
 mod fetched;
 mod fetcher;
 mod group;

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use super::codec::Compressor;
 use super::header::NewBatch;
 use super::{
-    BatchHeader, Compression, HEADER_BYTES, NO_TIMESTAMP, ValidBatch, record, sequence_after,
+    BatchHeader, Compression, HEADER_BYTES, NO_TIMESTAMP, Record, ValidBatch, record,
+    sequence_after,
 };
 
 thread_local! {
@@ -73,6 +74,25 @@ impl BatchBuilder {
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         headers: &[(&str, Option<&[u8]>)],
+    ) {
+        let headers = headers.iter().map(|&(key, value)| (key.as_bytes(), value));
+        self.write(timestamp, key, value, headers);
+    }
+
+    /// Takes all of a record but its offset.
+    #[inline]
+    pub fn push_record(&mut self, record: &Record<'_>) {
+        let headers = record.headers.clone();
+        self.write(record.timestamp, record.key, record.value, headers);
+    }
+
+    #[inline]
+    fn write<'a>(
+        &mut self,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     ) {
         let batch = &mut self.batch;
         if batch.record_count == 0 {

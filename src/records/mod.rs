@@ -3,6 +3,7 @@
 //! A batch travels as a [`BatchHeader`] and a body. The broker changes only the header, so the body
 //! is never copied on its way to the log. Nothing here reads a clock or does I/O.
 
+mod buffer;
 mod builder;
 mod codec;
 mod committed;
@@ -18,6 +19,7 @@ mod tests;
 mod validator;
 mod varint;
 
+pub use buffer::RecordBuffer;
 pub use builder::BatchBuilder;
 pub use codec::{Compression, Encoding, INFLATED_BYTES_MAX, UnknownCompression};
 pub use committed::Committed;

@@ -17,7 +17,14 @@ pub struct Record<'a> {
 /// A record's headers as (key, value), in order. Keys may repeat, and Kafka does not check that
 /// they are UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Headers<'a>(&'a [u8]);
+pub struct Headers<'a>(pub(super) &'a [u8]);
+
+impl Headers<'_> {
+    /// As they are encoded.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+}
 
 impl<'a> Iterator for Headers<'a> {
     type Item = (&'a [u8], Option<&'a [u8]>);
@@ -187,24 +194,25 @@ fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 
 /// Appends one record to an uncompressed body.
 #[inline]
-pub(super) fn write(
+pub(super) fn write<'a>(
     out: &mut Vec<u8>,
     timestamp_delta: i64,
     offset_delta: i32,
     key: Option<&[u8]>,
     value: Option<&[u8]>,
-    headers: &[(&str, Option<&[u8]>)],
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
 ) {
-    let header_bytes: usize = headers
-        .iter()
-        .map(|&(key, value)| bytes_size(Some(key.as_bytes())) + bytes_size(value))
-        .sum();
+    let (mut header_count, mut header_bytes) = (0, 0);
+    for (key, value) in headers.clone() {
+        header_count += 1;
+        header_bytes += bytes_size(Some(key)) + bytes_size(value);
+    }
     let size = 1
         + varint::size(timestamp_delta)
         + varint::size(offset_delta.into())
         + bytes_size(key)
         + bytes_size(value)
-        + varint::size(headers.len() as i64)
+        + varint::size(header_count)
         + header_bytes;
     out.reserve(varint::size(size as i64) + size);
     varint::write(out, size as i64);
@@ -213,9 +221,9 @@ pub(super) fn write(
     varint::write(out, offset_delta.into());
     write_bytes(out, key);
     write_bytes(out, value);
-    varint::write(out, headers.len() as i64);
-    for &(key, value) in headers {
-        write_bytes(out, Some(key.as_bytes()));
+    varint::write(out, header_count);
+    for (key, value) in headers {
+        write_bytes(out, Some(key));
         write_bytes(out, value);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Header, Producing};
-use crate::records::{BatchBuilder, Decoder, ValidBatch};
+use crate::records::{BatchBuilder, Decoder, Record, ValidBatch};
 
 /// A broker recognises this many of a producer's latest batches when they come again.
 pub const IN_FLIGHT_MAX: usize = 5;
@@ -24,9 +24,9 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(how: Producing<'a>, (producer_id, epoch): (i64, i16)) -> Self {
+    pub fn new(how: Producing<'a>, (producer_id, epoch): (i64, i16), sequence: i32) -> Self {
         let mut builder = BatchBuilder::new(how.compression);
-        builder.producer(producer_id, epoch, 0);
+        builder.producer(producer_id, epoch, sequence);
         Self {
             builder,
             headers: how.headers,
@@ -46,6 +46,13 @@ impl<'a> Lane<'a> {
             || self.builder.is_empty()
     }
 
+    #[inline]
+    pub fn has_room_for(&self, batch_bytes: usize, record: &Record<'_>) -> bool {
+        let batch_bytes = batch_bytes.min(self.batch_bytes_max);
+        let rest = batch_bytes.saturating_sub(record.headers.size());
+        self.has_room(rest, record.key, record.value)
+    }
+
     /// For a batch that is likely to fill up.
     pub fn reserve(&mut self, batch_bytes: usize) {
         self.builder.reserve(batch_bytes.min(self.batch_bytes_max));
@@ -54,6 +61,11 @@ impl<'a> Lane<'a> {
     #[inline]
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.builder.push(timestamp, key, value, self.headers);
+    }
+
+    #[inline]
+    pub fn push_record(&mut self, record: &Record<'_>) {
+        self.builder.push_record(record);
     }
 
     /// Ends the open batch, if there is one, and gives its size before compression.
@@ -113,10 +125,10 @@ impl<'a> Lane<'a> {
                     let half = self.builder.size().max(oldest.size() / 2);
                     self.batch_bytes_max = self.batch_bytes_max.min(half);
                     self.finish();
-                } else if !self.has_room(usize::MAX, record.key, record.value) {
+                } else if !self.has_room_for(usize::MAX, &record) {
                     self.finish();
                 }
-                self.push(record.timestamp, record.key, record.value);
+                self.push_record(&record);
             }
         }
         self.finish();
@@ -136,7 +148,7 @@ mod tests {
             headers: &[],
             partition: None,
         };
-        let mut lane = Lane::new(how, (1, 0));
+        let mut lane = Lane::new(how, (1, 0), 0);
         for size in [1, 3000, 3000] {
             lane.push(0, None, Some(&vec![0; size]));
         }

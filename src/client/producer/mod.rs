@@ -5,7 +5,7 @@ mod request;
 mod sender;
 
 use super::{Client, ClientError, Metadata, partition_of};
-use crate::records::Compression;
+use crate::records::{Compression, Record};
 use lane::Lane;
 use sender::Sender;
 
@@ -47,16 +47,28 @@ impl<'a> Producer<'a> {
         how: Producing<'a>,
     ) -> Result<Self, ClientError> {
         let producer = client.init_producer()?;
-        let partitions = metadata.topics[0].leaders.len();
+        let sequences = vec![0; metadata.topics[0].leaders.len()];
+        Ok(Self::resume(client, metadata, how, producer, &sequences))
+    }
+
+    /// Carries on as the producer with this id and epoch, from each partition's next sequence.
+    pub fn resume(
+        client: &Client,
+        metadata: Metadata,
+        how: Producing<'a>,
+        producer: (i64, i16),
+        sequences: &[i32],
+    ) -> Self {
+        let partitions = sequences.len();
         let mut producer = Self {
             sender: Sender::new(client.impatient(), metadata),
             partition: how.partition,
-            lanes: Vec::from_iter((0..partitions).map(|_| Lane::new(how, producer))),
+            lanes: Vec::from_iter(sequences.iter().map(|next| Lane::new(how, producer, *next))),
             sticky: fastrand::usize(..partitions),
             finished_bytes: 0,
         };
         producer.turn();
-        Ok(producer)
+        producer
     }
 
     /// Takes a record, and waits if the brokers are behind. After an error, nothing more is taken.
@@ -71,10 +83,7 @@ impl<'a> Producer<'a> {
         let (index, batch_bytes) = match (self.partition, key) {
             (Some(index), _) => (index, BATCH_BYTES_MAX),
             (None, None) => (self.sticky, BATCH_BYTES_MAX),
-            (None, Some(key)) => (
-                partition_of(key, partitions),
-                (OPEN_BYTES / partitions).clamp(BATCH_BYTES_MIN, BATCH_BYTES_MAX),
-            ),
+            (None, Some(key)) => (partition_of(key, partitions), self.shared_batch_bytes()),
         };
         let lane = &mut self.lanes[index];
         if lane.has_room(batch_bytes, key, value) {
@@ -90,6 +99,27 @@ impl<'a> Producer<'a> {
         self.finish(index);
         self.lanes[index].reserve(batch_bytes);
         self.lanes[index].push(timestamp, key, value);
+        self.send_if_due()
+    }
+
+    /// Like [`Self::push`], for a record with headers of its own and a partition of the caller's choice.
+    #[inline]
+    pub fn push_record(&mut self, index: usize, record: &Record<'_>) -> Result<(), ClientError> {
+        if !self.lanes[index].has_room_for(self.shared_batch_bytes(), record) {
+            self.finish(index);
+        }
+        self.lanes[index].push_record(record);
+        self.send_if_due()
+    }
+
+    /// The size of a batch when every partition fills one at once.
+    #[inline]
+    fn shared_batch_bytes(&self) -> usize {
+        (OPEN_BYTES / self.lanes.len()).clamp(BATCH_BYTES_MIN, BATCH_BYTES_MAX)
+    }
+
+    #[inline]
+    fn send_if_due(&mut self) -> Result<(), ClientError> {
         if self.finished_bytes < REQUEST_BYTES_MIN {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! The commands of `tailrace` that operators type, against Tailrace and against Apache Kafka.
 
 mod cluster;
+mod copy;
 mod groups;
 mod logs;
 mod records;

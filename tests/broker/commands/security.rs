@@ -101,7 +101,7 @@ fn users_are_created_listed_and_deleted() {
 }
 
 /// With a second listener, at `port`, that asks for a login.
-fn with_logins(protocol: &str, port: &Port) -> Broker {
+pub fn with_logins(protocol: &str, port: &Port) -> Broker {
     Broker::new(1).with(&AUTHORIZER).with(&[
         &format!(
             "listeners=PLAINTEXT://127.0.0.1:0,{protocol}://{}",
