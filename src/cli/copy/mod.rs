@@ -6,7 +6,11 @@ mod state;
 mod target;
 mod transfer;
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
+use kafka_protocol::ResponseError;
 use serde_json::json;
 use uuid::Uuid;
 
@@ -16,12 +20,17 @@ use super::output::{Format, Report, Table, progress_in_offsets, warn};
 use super::remote::find_topics;
 use super::topic::replication_factor;
 use super::values::POSITIONS;
-use crate::client::{Client, Edge, Member, Metadata, Offsets, Topic, topic_name};
+use crate::client::{Client, ClientError, Edge, Member, Metadata, Offsets, Topic, topic_name};
 use crate::records::Compression;
 use range::Range;
-use state::{State, Store};
+use state::{Overtaken, State, Store};
 use target::Target;
 use transfer::Transfer;
+
+/// How often a run starts over because another's step, or batch, took the place of its own. The
+/// last requests of a run that was killed do that too.
+const OVERTAKINGS_MAX: usize = 2;
+const CONFLICTS_MAX: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,6 +62,27 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, client: &mut Client, format: Format) -> Result<()> {
+        let (mut overtakings, mut conflicts) = (0, 0);
+        loop {
+            let error = match self.attempt(client) {
+                Ok(state) => return Ok(self.report(&state).print(format)?),
+                Err(error) => error,
+            };
+            match error.downcast_ref().and_then(ClientError::code) {
+                None if error.is::<Overtaken>() && overtakings < OVERTAKINGS_MAX => {
+                    overtakings += 1
+                }
+                Some(ResponseError::OutOfOrderSequenceNumber) if conflicts < CONFLICTS_MAX => {
+                    conflicts += 1
+                }
+                _ => return Err(error),
+            }
+            // At random, so that one of two runs gets ahead.
+            thread::sleep(Duration::from_millis(fastrand::u64(100..1500)));
+        }
+    }
+
+    fn attempt(&self, client: &mut Client) -> Result<State> {
         let store_name = state::topic_of(&self.target);
         ensure!(
             self.source != self.target && self.source != store_name.as_str(),
@@ -98,7 +128,7 @@ impl Args {
             };
             transfer.run()?;
         }
-        Ok(self.report(&state).print(format)?)
+        Ok(state)
     }
 
     fn resume(&self, state: &State, target: &Topic) -> Result<State> {

@@ -70,6 +70,10 @@ impl State {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("another run of this copy is under way, so this one stops")]
+pub struct Overtaken;
+
 pub struct Store {
     client: Client,
     name: TopicName,
@@ -148,7 +152,7 @@ impl Store {
         self.catch_up()?;
         ensure!(
             self.newest().map(|it| (it.step, it.run)) == Some((state.step, state.run)),
-            "another run of this copy is under way, so this one stops"
+            Overtaken
         );
         Ok(())
     }

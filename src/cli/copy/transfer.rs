@@ -9,23 +9,19 @@
 
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use indicatif::ProgressBar;
-use kafka_protocol::ResponseError;
 
 use super::source::{self, Round, Source};
 use super::state::{State, Store};
 use super::target::{Target, partition_for, rest_by_content, rest_by_count};
-use crate::client::{Client, ClientError, Producer, Producing, topic_name};
+use crate::client::{Client, Producer, Producing, topic_name};
 use crate::records::{Compression, RecordBuffer};
 
 /// Rounds double in size, so that the first records arrive at once.
 const ROUND_BYTES_MIN: usize = 1 << 20;
 const ROUND_BYTES_MAX: usize = 32 << 20;
-/// How often a run looks at the target again, after another's batch took the place of its own.
-const CONFLICTS_MAX: usize = 20;
 
 pub struct Transfer<'a> {
     pub client: Client,
@@ -44,22 +40,6 @@ struct Writer {
 
 impl Transfer<'_> {
     pub fn run(mut self) -> Result<()> {
-        let mut conflicts = 0;
-        loop {
-            let Err(error) = self.attempt() else {
-                return Ok(());
-            };
-            let code = error.downcast_ref().and_then(ClientError::code);
-            conflicts += 1;
-            if code != Some(ResponseError::OutOfOrderSequenceNumber) || conflicts > CONFLICTS_MAX {
-                return Err(error);
-            }
-            // At random, so that one of two runs gets ahead.
-            thread::sleep(Duration::from_millis(fastrand::u64(100..1500)));
-        }
-    }
-
-    fn attempt(&mut self) -> Result<()> {
         let mut writer = self.finish_round()?;
         for round in self.read_ahead() {
             let round = round?;

@@ -176,6 +176,18 @@ fn ranges_go_by_offset_and_time_and_leave_out_what_was_aborted() {
     );
 }
 
+#[test]
+fn a_wide_source_is_decoded_in_pieces_smaller_than_its_batches() {
+    let broker = Broker::new(1).started();
+    let cli = Cli::of(&broker);
+    cli.ok("topic create orders -p 300");
+    cli.ok("topic create wide -p 1");
+    cli.feed("produce orders -p 7 -z zstd", lines(0..30_000));
+    cli.feed("produce orders -p 299", lines(30_000..60_000));
+    assert_eq!(cli.json(COPY)["records"], 60_000);
+    assert!(cli.ok("consume wide -e") == lines(0..60_000));
+}
+
 /// Leaves a copy in the middle of a round, at a record that is too large for its target.
 fn stopped_midway(broker: &Broker) -> (Topic, Vec<Record>) {
     let (cli, mut client) = (Cli::of(broker), broker.client());
