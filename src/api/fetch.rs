@@ -15,14 +15,13 @@ use super::rules;
 use super::throttle::FetchQuota;
 use crate::access::Caller;
 use crate::metadata::TopicId;
-use crate::protocol::{FetchReply, TopicKey};
+use crate::protocol::{FetchReply, READ_COMMITTED, TopicKey};
 use crate::shard::{FetchLimits, FetchSet, Shard, Wanted};
 
 const TOPIC_IDS_FROM: i16 = 13;
 /// Whatever the settings say, so that a response's length fits its field.
 const RECORD_BYTES_MAX: usize = 1 << 30;
 const LEADER_HINTS_FROM: i16 = 16;
-pub(super) const READ_COMMITTED: i8 = 1;
 /// The session epochs of full fetches: one that asks for a session, and one that wants none.
 const INITIAL_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;

@@ -11,9 +11,9 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
-use super::fetch::READ_COMMITTED;
 use crate::log::{LogError, TimedOffset};
 use crate::metadata::PartitionId;
+use crate::protocol::READ_COMMITTED;
 use crate::records::NO_TIMESTAMP;
 use crate::shard::{ByOwner, Partition, Shard, log_error_code};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::client::Position;
+use crate::client::{Position, now_ms};
 
 /// A year.
 const SECONDS_MAX: f64 = 31_536_000.0;
@@ -35,10 +35,6 @@ pub fn setting(text: &str) -> Result<(String, String), &'static str> {
         .filter(|(key, _)| !key.trim().is_empty());
     let (key, value) = pair.ok_or("expected KEY=VALUE, such as flush.messages=1")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
-}
-
-pub fn now_ms() -> i64 {
-    Timestamp::now().as_millisecond()
 }
 
 /// As a date and a time in UTC, where it can be one.

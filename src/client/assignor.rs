@@ -30,7 +30,8 @@ pub fn assign(
     let mut subscribers = BTreeMap::<TopicName, Vec<usize>>::new();
     if joined.members.len() >= quorum {
         for (place, member) in joined.members.iter().enumerate() {
-            let subscription: ConsumerProtocolSubscription = decode(member.metadata.clone())?;
+            let subscription: ConsumerProtocolSubscription =
+                decode_embedded(member.metadata.clone())?;
             for name in subscription.topics {
                 subscribers.entry(name.into()).or_default().push(place);
             }
@@ -94,7 +95,7 @@ fn encode(message: &impl Encodable) -> Result<Bytes, ClientError> {
 }
 
 /// Later versions only add fields at the end. A member that was left out gets no bytes.
-fn decode<M: Decodable + Default>(mut bytes: Bytes) -> Result<M, ClientError> {
+pub fn decode_embedded<M: Decodable + Default>(mut bytes: Bytes) -> Result<M, ClientError> {
     if bytes.try_get_i16().is_err() {
         return Ok(M::default());
     }
@@ -106,7 +107,7 @@ fn decode<M: Decodable + Default>(mut bytes: Bytes) -> Result<M, ClientError> {
 }
 
 pub fn decode_assignment(bytes: Bytes) -> Result<BTreeSet<TopicPartition>, ClientError> {
-    let assignment: ConsumerProtocolAssignment = decode(bytes)?;
+    let assignment: ConsumerProtocolAssignment = decode_embedded(bytes)?;
     let topics = assignment.assigned_partitions.iter();
     Ok(topics
         .flat_map(|t| t.partitions.iter().map(|index| (t.topic.clone(), *index)))

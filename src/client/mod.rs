@@ -33,6 +33,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
 use rustc_hash::FxHashMap;
 
+pub use assignor::decode_embedded;
 pub use committer::Committer;
 pub use connection::{Connection, RESPONSE_BYTES_MAX, Versions, encode_header};
 pub use connector::Connector;
@@ -48,7 +49,7 @@ pub use partitioner::partition_of;
 pub use producer::{Producer, Producing};
 pub use sasl::{HANDSHAKE_VERSION, Login, Progress, Sasl};
 pub use security::Credential;
-pub use topics::NewTopic;
+pub use topics::{NewTopic, setting_in};
 pub use transactor::{GroupMetadata, Step, TransactionVersion, Transactor};
 
 /// The pause before another attempt, as the Java client's `retry.backoff.ms`.
@@ -96,6 +97,11 @@ fn check(code: i16, subject: &str, message: Option<StrBytes>) -> Result<(), Clie
             message,
         }),
     }
+}
+
+/// As a record's timestamp.
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }
 
 pub fn topic_name(name: &str) -> TopicName {

@@ -42,6 +42,12 @@ impl NewTopic {
     }
 }
 
+/// A value among those that [`Client::configs`] gives. Empty if there is none.
+pub fn setting_in<'a>(configs: &'a [DescribeConfigsResourceResult], key: &str) -> &'a str {
+    let found = configs.iter().find(|it| it.name.as_str() == key);
+    found.and_then(|it| it.value.as_deref()).unwrap_or_default()
+}
+
 impl Client {
     /// Creates those of the topics that do not exist. Returns once every leader answers.
     pub fn create_topics(

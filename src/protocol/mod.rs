@@ -22,6 +22,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::metadata::TopicId;
 
+/// The isolation level of a Fetch or a ListOffsets.
+pub const READ_COMMITTED: i8 = 1;
+
 /// A topic as a request names it. Newer versions use ids.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicKey {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use java_properties::PropertiesWriter;
 
-use super::topology::{Core, cpu_list};
+use super::topology::{cpu_list, cpus_of};
 use super::{Host, Topology};
 use crate::config::SHARDS_MAX;
 
@@ -28,11 +28,8 @@ pub fn generate(host: &Host, topology: &Topology, dirs: &[PathBuf]) -> Result<Ve
             true => cores.len().div_ceil(CORES_PER_SPARE),
             false => 0,
         };
-        let cpus = |cores: &[Core]| -> BTreeSet<usize> {
-            cores.iter().flat_map(|core| &core.cpus).copied().collect()
-        };
-        spare.extend(cpus(&cores[..count]));
-        shards.extend(cpus(&cores[count..]));
+        spare.extend(cpus_of(&cores[..count]));
+        shards.extend(cpus_of(&cores[count..]));
     }
     shards.truncate(SHARDS_MAX);
     let share = memory / MEMORY_SHARE / shards.len() as u64 / MIB * MIB;

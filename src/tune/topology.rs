@@ -69,12 +69,17 @@ impl Topology {
     /// Those of one node, or of all.
     pub(super) fn cpus_on(&self, node: Option<usize>) -> Cpus {
         let cores = (self.cores.iter()).filter(|core| node.is_none_or(|node| core.node == node));
-        cores.flat_map(|core| &core.cpus).copied().collect()
+        cpus_of(cores)
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = &[Core]> {
         self.cores.chunk_by(|a, b| a.node == b.node)
     }
+}
+
+pub(super) fn cpus_of<'a>(cores: impl IntoIterator<Item = &'a Core>) -> Cpus {
+    let cores = cores.into_iter();
+    cores.flat_map(|core| &core.cpus).copied().collect()
 }
 
 /// `None` for one that is down, or has no hardware.

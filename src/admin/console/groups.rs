@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DescribeGroupsRequest, GroupId,
     ListGroupsRequest, OffsetFetchRequest,
 };
-use kafka_protocol::protocol::{Decodable, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 use serde_json::{Value, json};
 
 use super::{Listing, POSITIONS_MAX};
@@ -19,6 +19,7 @@ use crate::admin::extents::{self, Position};
 use crate::admin::failure::Failure;
 use crate::admin::lag::Lag;
 use crate::admin::view::View;
+use crate::client::decode_embedded;
 use crate::group::partition_for;
 use crate::metadata::{BrokerId, OFFSETS_TOPIC, PartitionId, ResourceType, TopicId};
 
@@ -223,10 +224,8 @@ async fn members<'a>(
     Ok((group.group_state, members.collect()))
 }
 
-fn classic_assignment(mut bytes: Bytes) -> Option<Vec<(StrBytes, Vec<i32>)>> {
-    // Every version starts as the first does.
-    let _version = bytes.try_get_i16().ok()?;
-    let assignment = ConsumerProtocolAssignment::decode(&mut bytes, 0).ok()?;
+fn classic_assignment(bytes: Bytes) -> Option<Vec<(StrBytes, Vec<i32>)>> {
+    let assignment: ConsumerProtocolAssignment = decode_embedded(bytes).ok()?;
     let topics = assignment.assigned_partitions.into_iter();
     Some(topics.map(|it| (it.topic.0, it.partitions)).collect())
 }

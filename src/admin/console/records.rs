@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use crate::admin::failure::Failure;
 use crate::admin::view::View;
 use crate::metadata::BrokerId;
+use crate::protocol::READ_COMMITTED;
 use crate::records::{self, BatchError, Committed, Decoder, Record};
 
 const LIST_OFFSETS_VERSION: i16 = 7;
 const FETCH_VERSION: i16 = 12;
-const READ_COMMITTED: i8 = 1;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 

@@ -9,9 +9,8 @@ use kafka_protocol::messages::TopicName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::cli::values::now_ms;
 use crate::client::{
-    Client, Edge, Event, Fetcher, Isolation, NewTopic, Producer, Producing, topic_name,
+    Client, Edge, Event, Fetcher, Isolation, NewTopic, Producer, Producing, now_ms, topic_name,
 };
 use crate::records::{Compression, Decoder};
 

@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 use kafka_protocol::messages::TopicName;
 
 use super::state::State;
-use crate::cli::values::{now_ms, time_text};
-use crate::client::{Client, Edge, Event, Fetcher, Isolation, Metadata, partition_of};
+use crate::cli::values::time_text;
+use crate::client::{
+    Client, Edge, Event, Fetcher, Isolation, Metadata, now_ms, partition_of, setting_in,
+};
 use crate::records::{Decoder, Record, RecordBuffer};
 
 pub struct Target {
@@ -25,10 +27,7 @@ pub fn partition_for(record: &Record<'_>, partitions: usize) -> usize {
 impl Target {
     pub fn open(client: &mut Client, name: TopicName) -> Result<Self> {
         let configs = client.configs(&name)?;
-        let setting = |key: &str| {
-            let found = configs.iter().find(|it| it.name.as_str() == key);
-            found.and_then(|it| it.value.as_deref()).unwrap_or_default()
-        };
+        let setting = |key| setting_in(&configs, key);
         ensure!(
             setting("message.timestamp.type") != "LogAppendTime",
             "topic {} would replace the records' timestamps; set its message.timestamp.type=CreateTime",

@@ -16,7 +16,7 @@ use indicatif::ProgressBar;
 use super::source::{self, Round, Source};
 use super::state::{State, Store};
 use super::target::{Target, partition_for, rest_by_content, rest_by_count};
-use crate::client::{Client, Producer, Producing, topic_name};
+use crate::client::{Client, Producer, Producing, setting_in, topic_name};
 use crate::records::{Compression, RecordBuffer};
 
 /// Rounds double in size, so that the first records arrive at once.
@@ -102,12 +102,7 @@ impl Transfer<'_> {
             return Ok(rest_by_count(&round, written));
         }
         let configs = client.configs(&topic_name(&state.source))?;
-        let policy = configs
-            .iter()
-            .find(|it| it.name.as_str() == "cleanup.policy");
-        let policy = policy
-            .and_then(|it| it.value.as_deref())
-            .unwrap_or_default();
+        let policy = setting_in(&configs, "cleanup.policy");
         ensure!(
             policy.contains("compact") && (round.count() as u64) < state.count,
             "topic {} was truncated, and has other records at the offsets being copied",

@@ -16,8 +16,8 @@ use serde_json::json;
 use super::output::progress;
 use super::remote::{Remote, choose_partitions, find_topics};
 use super::text::counted;
-use super::values::{now_ms, unescape};
-use crate::client::{ClientError, Metadata, Producer, Producing, topic_name};
+use super::values::unescape;
+use crate::client::{ClientError, Metadata, Producer, Producing, now_ms, topic_name};
 use crate::records::Compression;
 use input::{Framing, Input};
 

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::{Bench, encoded, now_ms};
-use crate::client::{Client, Metadata};
+use super::{Bench, encoded};
+use crate::client::{Client, Metadata, now_ms};
 use crate::loadgen::Payload;
 use crate::records::{BatchBuilder, Compression, Decoder, Record, batches};
 
@@ -74,7 +74,7 @@ impl Compact {
         let records_per_batch = BATCH_BYTES.div_ceil(self.record_bytes + key(0).len());
         for numbers in history.keys.chunks(records_per_batch) {
             bench.progress("writing")?;
-            let timestamp = now_ms()?;
+            let timestamp = now_ms();
             for number in numbers {
                 Payload::Random.fill(&mut value, self.record_bytes, &mut rng);
                 builder.push(timestamp, Some(key(*number).as_bytes()), Some(&value), &[]);
@@ -127,7 +127,7 @@ fn key(number: u32) -> String {
 /// The active segment is not compacted, so this pushes the history out of it.
 fn close_segment(bench: &mut Bench, metadata: &Metadata, segment_bytes: usize) -> Result<()> {
     let mut builder = BatchBuilder::new(Compression::None);
-    builder.push(now_ms()?, Some(b"filler"), Some(&[0; BATCH_BYTES]), &[]);
+    builder.push(now_ms(), Some(b"filler"), Some(&[0; BATCH_BYTES]), &[]);
     let (batch, topics) = (encoded(&mut builder), &metadata.topics);
     for _ in 0..=segment_bytes.div_ceil(BATCH_BYTES) {
         bench.client.produce_to_all(metadata, topics, &batch)?;

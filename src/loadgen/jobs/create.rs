@@ -3,15 +3,15 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{Bench, encoded, now_ms};
-use crate::client::Edge;
+use super::{Bench, encoded};
+use crate::client::{Edge, now_ms};
 use crate::records::{BatchBuilder, Compression};
 
 const PARTITIONS_PER_REQUEST: usize = 1000;
 
 pub fn run(bench: &mut Bench, partitions: i32) -> Result<Value> {
     let mut builder = BatchBuilder::new(Compression::None);
-    builder.push(now_ms()?, None, Some(b"first"), &[]);
+    builder.push(now_ms(), None, Some(b"first"), &[]);
     let batch = encoded(&mut builder);
 
     let window = bench.start()?;

@@ -123,10 +123,6 @@ fn cpu() -> Result<Duration> {
     Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into())
 }
 
-fn now_ms() -> Result<i64> {
-    Ok(std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64)
-}
-
 /// Ends the builder's batch, and returns it as a Produce request holds it.
 fn encoded(builder: &mut BatchBuilder) -> Bytes {
     let (header, body) = builder.finish().into_parts();

@@ -12,9 +12,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Bench, now_ms};
+use super::Bench;
 use crate::client::{
     Edge, Event, Fetcher, Isolation, Metadata, RETRY_BACKOFF, TransactionVersion, Transactor,
+    now_ms,
 };
 use crate::loadgen::layout::Layout;
 use crate::loadgen::members::{self, HEARTBEAT_INTERVAL, Membership};
@@ -89,7 +90,7 @@ impl Transactions {
         for number in 0..self.transactions {
             bench.progress("writing the input")?;
             let first = number * self.transaction_records;
-            let batch = contents.input(first..first + self.transaction_records, now_ms()?);
+            let batch = contents.input(first..first + self.transaction_records, now_ms());
             let input = &metadata.topics[..1];
             bench.client.produce_to_all(metadata, input, &batch)?;
         }
